@@ -1,0 +1,1 @@
+"""Throwaway machines with a real systemd; docs/testing.md is the manual."""

@@ -1,0 +1,65 @@
+"""Lays out all of a machine's root but /usr."""
+
+import os
+import shutil
+import uuid
+
+from .host import HERE, call
+
+# Only these are taken from the base's /etc: on a host, the rest may hold credentials.
+BASE_ETC = """
+    alternatives bash.bashrc containers dbus-1 debian_version ethertypes fonts gai.conf host.conf
+    inputrc iproute2 java-* ld.so.* localtime login.defs magic mime.types mke2fs.conf
+    nginx/mime.types os-release pam.d perl profile protocols python3* security services shells
+    ssl/certs ssl/openssl.cnf terminfo
+""".split()
+
+# These would reach the host's kernel, disturb a test or only slow the boot.
+MASKED = """
+    getty.target timers.target ldconfig.service kmod-static-nodes.service modprobe@.service
+    dev-hugepages.mount proc-sys-fs-binfmt_misc.automount proc-sys-fs-binfmt_misc.mount
+    sys-fs-fuse-connections.mount sys-kernel-config.mount sys-kernel-debug.mount
+    sys-kernel-tracing.mount systemd-binfmt.service systemd-firstboot.service
+    systemd-journald-audit.socket systemd-logind.service systemd-modules-load.service
+    systemd-pstore.service systemd-random-seed.service systemd-sysctl.service
+    systemd-udevd.service systemd-udevd-control.socket systemd-udevd-kernel.socket
+    systemd-udev-trigger.service systemd-hwdb-update.service systemd-update-utmp.service
+    systemd-update-utmp-runlevel.service tmp.mount
+""".split()
+
+FOLDERS = {
+    0o755: "dev etc etc/systemd/system home mnt opt proc run src srv sys usr var/cache var/lib "
+           "var/log/journal",
+    0o700: "root etc/credstore etc/credstore.encrypted",
+    0o1777: "tmp var/tmp",
+}
+
+
+def create(root, base):
+    root.chmod(0o755)
+    for mode, names in FOLDERS.items():
+        for name in names.split():
+            (root / name).mkdir(parents=True, exist_ok=True)
+            (root / name).chmod(mode)
+    for name in "bin", "sbin", "lib", "lib64":
+        (root / name).symlink_to(f"usr/{name}")
+
+    etc = root / "etc"
+    taken = [path.relative_to(base) for name in BASE_ETC for path in (base / "etc").glob(name)]
+    call("cp", "--archive", "--parents", *taken, root, cwd=base)
+    shutil.copytree(HERE / "etc", etc, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    for name in "passwd", "group":
+        master = (base / f"usr/share/base-passwd/{name}.master").read_text()
+        (etc / name).write_text(master)
+    (etc / "machine-id").write_text(uuid.uuid4().hex + "\n")
+    for unit in MASKED:
+        os.symlink("/dev/null", etc / "systemd/system" / unit)
+
+
+def environment(options):
+    """The whole environment of the machine's command."""
+    return [
+        "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root", "USER=root",
+        "LOGNAME=root", "LANG=C.UTF-8", f"TERM={os.environ.get('TERM', 'dumb')}",
+        f"TEST_MACHINE={options.kind}", f"TEST_SANITIZE={options.sanitize:d}",
+    ]
