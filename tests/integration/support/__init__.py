@@ -1,0 +1,1 @@
+"""What the integration tests share. conftest.py makes fixtures of it."""
