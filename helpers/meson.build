@@ -1,0 +1,5 @@
+subdir('init')
+subdir('overlay')
+subdir('finish')
+subdir('egress')
+subdir('token')

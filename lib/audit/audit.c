@@ -1,0 +1,117 @@
+#include "audit/audit.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <syslog.h>
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/quantity.h"
+#include "base/text.h"
+
+/* The IDs are those of units/unitbox.catalog. */
+static const struct {
+    const char *name, *id;
+    unsigned priority;
+} events[] = {
+    [AUDIT_START] = {"start", "ac46d6006e644347a5e1f9389835a827", LOG_INFO},
+    [AUDIT_EXIT] = {"exit", "6a52bd25574546f4aea1c3462adce7ec", LOG_INFO},
+    [AUDIT_DNS_DENY] = {"dns-deny", "557ac60b63544cd288a9fe8e4b79bff8", LOG_NOTICE},
+    [AUDIT_CONNECT] = {"connect", "b5563037dd984636aacf46b855eaab78", LOG_INFO},
+    [AUDIT_CONNECT_DENY] = {"connect-deny", "0d069c38d98b41f08684f85de0fe104f", LOG_NOTICE},
+    [AUDIT_REQUEST] = {"request", "ad6166dda589432f8007f583d58d043d", LOG_INFO},
+    [AUDIT_REQUEST_DENY] = {"request-deny", "2042afea6ab245ff8f837b149b8dc5b9", LOG_NOTICE},
+    [AUDIT_TOKEN_ISSUE] = {"token-issue", "849f3161fab64e73887e5a74c969f480", LOG_INFO},
+    [AUDIT_TOKEN_REVOKE] = {"token-revoke", "c78c6261f87b40768c6b45600442092a", LOG_INFO},
+    [AUDIT_CACHE_READ] = {"cache-read", "18703984ee5d4259b6a1a37b8f7244f7", LOG_INFO},
+    [AUDIT_CACHE_WRITE] = {"cache-write", "6fce9bc265d9454a80fc550c0e01b251", LOG_INFO},
+    [AUDIT_CHANGES] = {"changes", "ec44773554994fecaddd48692226cb6f", LOG_INFO},
+    [AUDIT_APPLY] = {"apply", "55febec65f064821970921a5ccf44215", LOG_INFO},
+};
+
+struct Audit {
+    int fd;
+    uint64_t sequence;
+    size_t common; /* the fields that all entries share stay at the start of `entry` */
+    size_t size;
+    char entry[AUDIT_ENTRY_MAX];
+};
+
+static void append(Audit *audit, const char *text) {
+    size_t length = strlen(text);
+
+    if (audit->size + length <= sizeof(audit->entry))
+        memcpy(audit->entry + audit->size, text, length);
+    audit->size += length;
+}
+
+static void append_field(Audit *audit, const char *prefix, const char *name, const char *value) {
+    if (!value)
+        return;
+
+    AUTO_FREE char *escaped = text_is_printable(value) ? NULL : text_escape(value);
+    append(audit, prefix);
+    append(audit, name);
+    append(audit, "=");
+    append(audit, escaped ? escaped : value);
+    append(audit, "\n");
+}
+
+int audit_new(const json_t *run, const char *source, Audit **ret) {
+    struct timeval patience = {.tv_sec = 30};
+
+    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) < 0)
+        return fail(errno, "cannot make a socket for the journal: %m");
+
+    Audit *audit = xcalloc(1, sizeof(*audit));
+    audit->fd = take_fd(&fd);
+    append_field(audit, "", "SYSLOG_IDENTIFIER", "unitbox");
+    append_field(audit, "UNITBOX_", "RUN", json_get_string(run, "run"));
+    append_field(audit, "UNITBOX_", "INVOCATION", json_get_string(run, "invocation"));
+    append_field(audit, "UNITBOX_", "POLICY", json_get_string(run, "policy"));
+    append_field(audit, "UNITBOX_", "TENANT", json_get_string(run, "tenant"));
+    append_field(audit, "UNITBOX_", "SOURCE", source);
+    audit->common = audit->size;
+    *ret = audit;
+    return 0;
+}
+
+void audit_free(Audit *audit) {
+    if (audit)
+        closep(&audit->fd);
+    free(audit);
+}
+
+int audit_emit(Audit *audit, AuditEvent event, const AuditField *fields, const char *format, ...) {
+    static const struct sockaddr_un journal = {AF_UNIX, "/run/systemd/journal/socket"};
+    unsigned priority = events[event].priority;
+    char message[2048];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(message, sizeof(message), format, arguments);
+    va_end(arguments);
+
+    audit->size = audit->common;
+    append_field(audit, "", "MESSAGE", message);
+    append_field(audit, "", "MESSAGE_ID", events[event].id);
+    append_field(audit, "UNITBOX_", "EVENT", events[event].name);
+    /* Counted even if the entry is lost, so that the loss shows. */
+    append_field(audit, "UNITBOX_", "SEQUENCE", format_number(++audit->sequence).text);
+    for (; fields && fields->name; fields++) {
+        append_field(audit, "UNITBOX_", fields->name, fields->value);
+        if (fields->value && streq(fields->name, "RESULT") && streq(fields->value, "failed"))
+            priority = LOG_WARNING;
+    }
+    append_field(audit, "", "PRIORITY", format_number(priority).text);
+
+    if (audit->size > sizeof(audit->entry))
+        return fail(EMSGSIZE, "an audit entry of %zu bytes is too long", audit->size);
+    if (TEMP_FAILURE_RETRY(
+            sendto(audit->fd, audit->entry, audit->size, MSG_NOSIGNAL, &journal, sizeof(journal))) < 0)
+        return fail(errno, "cannot write to the journal: %m");
+    return 0;
+}

@@ -1,0 +1,48 @@
+#pragma once
+
+/* Writes a run's entries to the journal. sd_journal_send() reports success when there is no journal, so this
+ * speaks the native protocol itself and tells the truth. */
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/json.h"
+
+typedef enum AuditEvent {
+    AUDIT_START,
+    AUDIT_EXIT,
+    AUDIT_DNS_DENY,
+    AUDIT_CONNECT,
+    AUDIT_CONNECT_DENY,
+    AUDIT_REQUEST,
+    AUDIT_REQUEST_DENY,
+    AUDIT_TOKEN_ISSUE,
+    AUDIT_TOKEN_REVOKE,
+    AUDIT_CACHE_READ,
+    AUDIT_CACHE_WRITE,
+    AUDIT_CHANGES,
+    AUDIT_APPLY,
+} AuditEvent;
+
+/* Becomes UNITBOX_<name>=<value>; left out if the value is NULL. A list ends with a NULL name. */
+typedef struct AuditField {
+    const char *name;
+    const char *value;
+} AuditField;
+
+#define AUDIT_FIELDS(...) ((const AuditField[]){__VA_ARGS__, {NULL, NULL}})
+
+typedef struct Audit Audit;
+
+/* `run` is an object with "run", "invocation", "policy" and "tenant": a run's record or a helper's parcel.
+ * `source` names the writer; each source numbers its entries from 1. */
+int audit_new(const json_t *run, const char *source, Audit **ret);
+void audit_free(Audit *audit);
+DEFINE_CLEANUP(Audit *, audit_free)
+
+/* Returns once the entry is in the journal's queue; waits while that is full, for up to 30 seconds.
+ * Values and the message may be hostile: they are escaped to one line. A field may be repeated. The whole
+ * entry must fit in AUDIT_ENTRY_MAX. A field "RESULT" of "failed" raises the priority to a warning. */
+#define AUDIT_ENTRY_MAX ((size_t)128 * 1024)
+PRINTF(4, 5)
+int audit_emit(Audit *audit, AuditEvent event, const AuditField *fields, const char *format, ...);

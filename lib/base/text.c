@@ -1,0 +1,114 @@
+#include "base/text.h"
+
+#include <ctype.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <sys/param.h>
+
+#include "base/alloc.h"
+
+bool text_ends_with(const char *text, const char *suffix) {
+    size_t length = strlen(text), tail = strlen(suffix);
+    return length >= tail && streq(text + length - tail, suffix);
+}
+
+/* The length of the printable character at `bytes`, or 0. */
+static size_t printable_length(const unsigned char *bytes, size_t size) {
+    static const uint32_t smallest[] = {0, 0, 0xa0, 0x800, 0x10000};
+
+    if (bytes[0] < 0x80)
+        return bytes[0] >= 0x20 && bytes[0] != 0x7f;
+
+    size_t length = bytes[0] >= 0xf8   ? 0
+                    : bytes[0] >= 0xf0 ? 4
+                    : bytes[0] >= 0xe0 ? 3
+                    : bytes[0] >= 0xc0 ? 2
+                                       : 0;
+    if (length == 0 || length > size)
+        return 0;
+
+    uint32_t code = bytes[0] & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((bytes[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (bytes[i] & 0x3fU);
+    }
+
+    bool invalid = code < smallest[length] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff) ||
+                   (code & 0xfffe) == 0xfffe || (code >= 0xfdd0 && code <= 0xfdef);
+    bool reorders = code == 0x61c || code == 0x200e || code == 0x200f || (code >= 0x2028 && code <= 0x202e) ||
+                    (code >= 0x2066 && code <= 0x2069);
+    return invalid || reorders ? 0 : length;
+}
+
+bool text_is_printable(const char *text) {
+    for (size_t size = strlen(text), length; size > 0; text += length, size -= length) {
+        length = printable_length((const unsigned char *)text, size);
+        if (length == 0)
+            return false;
+    }
+    return true;
+}
+
+char *text_escape_bytes(const char *bytes, size_t size) {
+    char *escaped = xcalloc(size + 1, 4), *end = escaped;
+
+    for (size_t i = 0; i < size;) {
+        size_t length = printable_length((const unsigned char *)bytes + i, size - i);
+        if (length > 0) {
+            end = mempcpy(end, bytes + i, length);
+            i += length;
+        } else
+            end += snprintf(end, 5, "\\x%02x", (unsigned char)bytes[i++]);
+    }
+    return escaped;
+}
+
+char *text_escape(const char *text) {
+    return text_escape_bytes(text, strlen(text));
+}
+
+bool name_is_valid(const char *name) {
+    return isalnum((unsigned char)name[0]) && strlen(name) <= 64 &&
+           text_only(name, ASCII_LETTERS ASCII_DIGITS "-_.");
+}
+
+bool variable_name_is_valid(const char *name) {
+    return name[0] && !isdigit((unsigned char)name[0]) && text_only(name, ASCII_LETTERS ASCII_DIGITS "_");
+}
+
+char *hex_encode(const void *bytes, size_t size) {
+    char *hex = xcalloc(size + 1, 2);
+    for (size_t i = 0; i < size; i++)
+        snprintf(hex + 2 * i, 3, "%02x", ((const unsigned char *)bytes)[i]);
+    return hex;
+}
+
+/* Edit distance, blind to case, over the first bytes of each word. */
+static size_t distance(const char *a, const char *b) {
+    enum {
+        LONGEST = 64
+    };
+    size_t row[LONGEST + 1], a_length = strnlen(a, LONGEST), b_length = strnlen(b, LONGEST);
+
+    for (size_t j = 0; j <= b_length; j++)
+        row[j] = j;
+    for (size_t i = 0; i < a_length; i++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 0; j < b_length; j++) {
+            size_t replace =
+                diagonal + (tolower((unsigned char)a[i]) != tolower((unsigned char)b[j]) ? 2 : 0);
+            diagonal = row[j + 1];
+            row[j + 1] = MIN(replace, MIN(row[j], row[j + 1]) + 1);
+        }
+    }
+    return row[b_length];
+}
+
+void nearest_offer(Nearest *nearest, const char *candidate) {
+    size_t d = distance(nearest->word, candidate);
+    if (!nearest->best || d < nearest->distance) {
+        nearest->best = candidate;
+        nearest->distance = d;
+    }
+}

@@ -1,0 +1,171 @@
+#include "policy/load.h"
+
+#include <libgen.h>
+#include <sys/stat.h>
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "config.h"
+#include "policy/syntax.h"
+
+#define SUFFIX ".policy"
+#define FILES_MAX 256
+
+typedef struct Loader {
+    Policy *policy;
+    const char *site_dir, *shipped_dir;
+    Strv seen;
+    const char *open[POLICY_DEPTH_MAX + 1];
+    size_t depth, size;
+    bool in_defaults;
+} Loader;
+
+static int load_file(Loader *loader, const char *path);
+
+static bool names_a_file(const char *reference) {
+    return strchr(reference, '/') || text_ends_with(reference, SUFFIX);
+}
+
+static int locate(const Loader *loader, const char *reference, const char *folder, char **ret) {
+    if (names_a_file(reference)) {
+        *ret = reference[0] == '/' || !folder ? xstrdup(reference) : xasprintf("%s/%s", folder, reference);
+        return 0;
+    }
+    if (!name_is_valid(reference))
+        return fail(EINVAL, "'%s' is not a policy's name (" NAME_RULE ") or a path", reference);
+
+    AUTO_FREE char *site = xasprintf("%s/policies/%s" SUFFIX, loader->site_dir, reference);
+    AUTO_FREE char *shipped = xasprintf("%s/%s" SUFFIX, loader->shipped_dir, reference);
+    struct stat st;
+
+    /* Only plain absence falls through: a site's unreadable or dangling policy must not yield to another. */
+    if (lstat(site, &st) == 0 || errno != ENOENT)
+        *ret = TAKE(site);
+    else if (lstat(shipped, &st) == 0 || errno != ENOENT)
+        *ret = TAKE(shipped);
+    else
+        return fail(ENOENT, "no policy '%s' in %s/policies or %s; for a file, write ./%s", reference,
+                    loader->site_dir, loader->shipped_dir, reference);
+    return 0;
+}
+
+static int include(Loader *loader, const Setting *setting) {
+    CLEANUP(strv_clear) Strv references = {0};
+
+    int r = strv_split(&references, setting->value);
+    if (r >= 0 && references.count == 0)
+        r = fail(EINVAL, "name a policy; what was included cannot be cleared");
+    for (size_t i = 0; r >= 0 && i < references.count; i++) {
+        AUTO_FREE char *path = NULL;
+        r = locate(loader, references.items[i], setting->folder, &path);
+        if (r >= 0)
+            r = load_file(loader, path);
+    }
+    return r < 0 ? fail_context(r, "%s: Include=", setting->origin) : 0;
+}
+
+static int handle_setting(const Setting *setting, void *userdata) {
+    Loader *loader = userdata;
+
+    if (setting->key && (!setting->section || streq(setting->section, "Policy"))) {
+        if (streq(setting->key, "Include"))
+            return include(loader, setting);
+        /* A profile's description is not that of the policy that includes it. */
+        if (streq(setting->key, "Description") && (loader->depth > 1 || loader->in_defaults))
+            return 0;
+    }
+    return policy_apply(loader->policy, setting);
+}
+
+static int load_file(Loader *loader, const char *path) {
+    AUTO_FREE char *text = NULL;
+    struct stat st;
+    size_t size;
+
+    if (!text_is_printable(path))
+        return fail(EINVAL, "the path '%s' has a control character or is not UTF-8", path);
+    if (stat(path, &st) < 0)
+        return fail(errno, "cannot open %s: %m", path);
+
+    AUTO_FREE char *identity = xasprintf("%ju:%ju", (uintmax_t)st.st_dev, (uintmax_t)st.st_ino);
+    for (size_t i = 0; i < loader->depth; i++)
+        if (streq(loader->open[i], identity))
+            return fail(ELOOP, "%s includes itself", path);
+    /* Two profiles may share a third; it counts once. */
+    if (loader->depth > 0 && strv_contains(&loader->seen, identity))
+        return 0;
+    if (loader->depth > POLICY_DEPTH_MAX)
+        return fail(ELOOP, "includes nest more than %d deep", POLICY_DEPTH_MAX);
+    if (loader->seen.count == FILES_MAX)
+        return fail(E2BIG, "more than %d files", FILES_MAX);
+
+    int r = file_read(AT_FDCWD, path, POLICY_SIZE_MAX - loader->size, &text, &size);
+    if (r == -EFBIG)
+        return fail(r, "%s: a policy with all it includes may take up %s", path,
+                    format_size(POLICY_SIZE_MAX).text);
+    if (r < 0)
+        return r;
+
+    AUTO_FREE char *copy = xstrdup(path), *folder = realpath(dirname(copy), NULL);
+    if (!folder)
+        return fail(errno, "cannot resolve the folder of %s: %m", path);
+
+    loader->size += size;
+    strv_add(&loader->seen, identity);
+    loader->open[loader->depth++] = identity;
+    r = syntax_parse(text, size, path, folder, handle_setting, loader);
+    loader->open[--loader->depth] = NULL;
+    return r;
+}
+
+static int load_property(Loader *loader, const char *property) {
+    AUTO_FREE char *line = xstrdup(property), *folder = getcwd(NULL, 0);
+    Setting setting = {.origin = "-p", .folder = folder};
+
+    if (!folder)
+        return fail(errno, "-p: cannot find the current folder: %m");
+    int r = syntax_split_assignment(line, &setting);
+    return r < 0 ? fail_context(r, "-p") : handle_setting(&setting, loader);
+}
+
+static int load_all(Loader *loader, const PolicySource *source) {
+    AUTO_FREE char *defaults = xasprintf("%s/defaults" SUFFIX, loader->site_dir), *path = NULL;
+    struct stat st;
+    int r;
+
+    loader->in_defaults = true;
+    if ((lstat(defaults, &st) == 0 || errno != ENOENT) && (r = load_file(loader, defaults)) < 0)
+        return r;
+    loader->in_defaults = false;
+
+    if ((r = locate(loader, source->policy, NULL, &path)) < 0 || (r = load_file(loader, path)) < 0)
+        return r;
+    STRV_FOREACH (property, &source->properties)
+        if ((r = load_property(loader, property)) < 0)
+            return r;
+    return policy_verify(loader->policy);
+}
+
+int policy_load(const PolicySource *source, Policy **ret) {
+    if (source->tenant && !name_is_valid(source->tenant))
+        return fail(EINVAL, "'%s' is not a tenant's name: use " NAME_RULE, source->tenant);
+
+    const char *slash = strrchr(source->policy, '/');
+    AUTO_FREE char *name = text_escape(slash ? slash + 1 : source->policy);
+    if (text_ends_with(name, SUFFIX))
+        name[strlen(name) - strlen(SUFFIX)] = 0;
+
+    CLEANUP(policy_freep) Policy *policy = policy_new(name, source->tenant);
+    Loader loader = {
+        .policy = policy,
+        .site_dir = source->site_dir ? source->site_dir : SITE_DIR,
+        .shipped_dir = source->shipped_dir ? source->shipped_dir : SHIPPED_POLICY_DIR,
+    };
+    int r = load_all(&loader, source);
+    strv_clear(&loader.seen);
+    if (r >= 0)
+        *ret = TAKE(policy);
+    return r;
+}

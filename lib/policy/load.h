@@ -1,0 +1,14 @@
+#pragma once
+
+#include "policy/policy.h"
+
+typedef struct PolicySource {
+    const char *policy; /* a name, or a file: anything with a slash or ending in .policy */
+    Strv properties;    /* KEY=VALUE, applied last */
+    const char *tenant; /* may be NULL */
+    /* Where to look; NULL for the installed places. */
+    const char *site_dir, *shipped_dir;
+} PolicySource;
+
+/* Reads the site's defaults, the policy with all it includes, and the properties, then verifies the whole. */
+int policy_load(const PolicySource *source, Policy **ret);

@@ -1,0 +1,234 @@
+#include "policy/policy.h"
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/text.h"
+
+static int key_include(Policy *policy, const Setting *setting, void *field) {
+    return fail(EINVAL, "nothing can be included here");
+}
+
+static void *open_policy(Policy *policy, const Setting *setting) {
+    return policy;
+}
+
+static void describe_policy(const Policy *policy, json_t *object) {
+    describe_string(object, "Description", policy->description);
+}
+
+static void clear_policy(Policy *policy) {
+    free(policy->description);
+}
+
+static const Key policy_keys[] = {
+    {"Description", key_string, offsetof(Policy, description)},
+    /* The loader takes it; it is here to be suggested. */
+    {"Include", key_include, 0},
+    {NULL},
+};
+
+static const Section policy_section = {
+    .name = "Policy",
+    .keys = policy_keys,
+    .open = open_policy,
+    .describe = describe_policy,
+    .clear = clear_policy,
+};
+
+static const Section *const sections[] = {
+    &policy_section,
+    &process_section,
+    &limits_section,
+    &filesystem_section,
+    &network_section,
+    &credential_section,
+    NULL,
+};
+
+Policy *policy_new(const char *name, const char *tenant) {
+    Policy *policy = xcalloc(1, sizeof(*policy));
+
+    policy->name = xstrdup(name);
+    policy->tenant = tenant ? xstrdup(tenant) : NULL;
+    policy->limits = default_limits;
+    policy->settings = must(json_array());
+    return policy;
+}
+
+void policy_free(Policy *policy) {
+    if (!policy)
+        return;
+    for (const Section *const *section = sections; *section; section++)
+        (*section)->clear(policy);
+    json_decref(policy->settings);
+    free(policy->name);
+    free(policy->tenant);
+    free(policy->tenant_needed_by);
+    free(policy);
+}
+
+static const Key *find_key(const Section *section, const char *name) {
+    for (const Key *key = section->keys; key->name; key++)
+        if (streq(key->name, name))
+            return key;
+    return NULL;
+}
+
+/* `current` is NULL for -p, which takes the keys of every unnamed section. */
+static int refuse_key(const Section *current, const char *name) {
+    Nearest nearest = {.word = name};
+    const Section *home = current;
+
+    for (const Key *key = current ? current->keys : NULL; key && key->name; key++)
+        nearest_offer(&nearest, key->name);
+    for (const Section *const *section = sections; *section; section++)
+        for (const Key *key = (*section)->keys; key->name; key++) {
+            const char *before = nearest.best;
+            nearest_offer(&nearest, key->name);
+            if (nearest.best != before)
+                home = *section;
+        }
+
+    if (!home || home == current || (!current && !home->named))
+        return fail(EINVAL, "unknown key %s=; did you mean %s=?", name, nearest.best);
+    if (streq(nearest.best, name))
+        return fail(EINVAL, "%s= belongs in [%s%s]", name, home->name, home->named ? " NAME" : "");
+    return fail(EINVAL, "unknown key %s=; did you mean %s=, in [%s%s]?", name, nearest.best, home->name,
+                home->named ? " NAME" : "");
+}
+
+static int find_section(const Setting *setting, const Section **ret) {
+    Nearest nearest = {.word = setting->section};
+
+    for (const Section *const *section = sections; *section; section++) {
+        *ret = *section;
+        if (!setting->section) {
+            if (!(*section)->named && find_key(*section, setting->key))
+                return 0;
+            continue;
+        }
+        nearest_offer(&nearest, (*section)->name);
+        if (!streq((*section)->name, setting->section))
+            continue;
+        if (!(*section)->named)
+            return setting->name ? fail(EINVAL, "[%s] takes no name", setting->section) : 0;
+        if (!setting->name || !name_is_valid(setting->name))
+            return fail(EINVAL, "write [%s NAME], with a name of " NAME_RULE, setting->section);
+        return 0;
+    }
+    if (!setting->section)
+        return refuse_key(NULL, setting->key);
+    return fail(EINVAL, "unknown section [%s]; did you mean [%s]?", setting->section, nearest.best);
+}
+
+static int apply(Policy *policy, const Setting *setting) {
+    const Section *section;
+
+    int r = find_section(setting, &section);
+    if (r < 0)
+        return r;
+    char *object = section->open(policy, setting);
+    if (!object)
+        return -EINVAL;
+
+    if (setting->key) {
+        const Key *key = find_key(section, setting->key);
+        if (!key)
+            return refuse_key(section, setting->key);
+        if ((r = key->parse(policy, setting, object + key->offset)) < 0)
+            return fail_context(r, "%s=", key->name);
+    }
+
+    json_t *entry = must(json_object());
+    describe_string(entry, "section", section->name);
+    describe_string(entry, "name", setting->name);
+    describe_string(entry, "key", setting->key);
+    describe_string(entry, "value", setting->value);
+    describe_string(entry, "origin", setting->origin);
+    describe_string(entry, "folder", setting->folder);
+    json_array_append_new(policy->settings, entry);
+    return 0;
+}
+
+int policy_apply(Policy *policy, const Setting *setting) {
+    int r = apply(policy, setting);
+    return r < 0 ? fail_context(r, "%s", setting->origin) : 0;
+}
+
+int policy_verify(Policy *policy) {
+    for (const Section *const *section = sections; *section; section++) {
+        int r = (*section)->verify ? (*section)->verify(policy) : 0;
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
+static bool is_listed(const char *const *list, const char *name) {
+    while (*list && !streq(*list, name))
+        list++;
+    return *list;
+}
+
+json_t *policy_export(const Policy *policy, const char *const *only) {
+    json_t *settings = must(json_array()), *entry;
+    size_t i;
+
+    json_array_foreach (policy->settings, i, entry)
+        if (!only || is_listed(only, json_get_string(entry, "section")))
+            json_array_append(settings, entry);
+    return must(
+        json_pack("{ss, ss?, so}", "name", policy->name, "tenant", policy->tenant, "settings", settings));
+}
+
+int policy_import(const json_t *exported, Policy **ret) {
+    const char *name = json_get_string(exported, "name");
+    json_t *entry;
+    size_t i;
+
+    if (!name)
+        return fail(EBADMSG, "no policy was handed over");
+
+    CLEANUP(policy_freep) Policy *policy = policy_new(name, json_get_string(exported, "tenant"));
+    json_array_foreach (json_object_get(exported, "settings"), i, entry) {
+        Setting setting = {
+            .section = json_get_string(entry, "section"),
+            .name = json_get_string(entry, "name"),
+            .key = json_get_string(entry, "key"),
+            .value = json_get_string(entry, "value"),
+            .origin = json_get_string(entry, "origin"),
+            .folder = json_get_string(entry, "folder"),
+        };
+        int r = policy_apply(policy, &setting);
+        if (r < 0)
+            return r;
+    }
+
+    int r = policy_verify(policy);
+    if (r >= 0)
+        *ret = TAKE(policy);
+    return r;
+}
+
+json_t *policy_describe(const Policy *policy) {
+    json_t *description = must(json_object()), *member;
+    const char *name;
+
+    for (const Section *const *section = sections; *section; section++) {
+        AUTO_JSON json_t *object = must(json_object());
+
+        (*section)->describe(policy, object);
+        if ((*section)->named)
+            json_object_foreach (object, name, member) {
+                AUTO_FREE char *title = xasprintf("%s %s", (*section)->name, name);
+                json_object_set(description, title, member);
+            }
+        else if (json_object_size(object) > 0)
+            json_object_set(description, (*section)->name, object);
+    }
+    return description;
+}
+
+bool policy_has_network(const Policy *policy) {
+    return network_is_used(&policy->network) || policy->credentials.count > 0;
+}

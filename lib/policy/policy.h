@@ -1,0 +1,52 @@
+#pragma once
+
+#include "base/quantity.h"
+#include "policy/credential.h"
+#include "policy/filesystem.h"
+#include "policy/limits.h"
+#include "policy/network.h"
+#include "policy/process.h"
+#include "policy/section.h"
+
+#define POLICY_SIZE_MAX MIB /* all files of one policy together */
+#define POLICY_DEPTH_MAX 8
+#define POLICY_RULES_MAX 4096
+#define POLICY_PATHS_MAX 256
+
+struct Policy {
+    char *name;
+    char *description;
+    char *tenant;
+    char *tenant_needed_by; /* the origin of a ${TENANT} that had no tenant to stand for */
+    size_t n_rules;
+
+    ProcessPolicy process;
+    Limits limits;
+    FilesystemPolicy filesystem;
+    NetworkPolicy network;
+    CredentialList credentials;
+
+    json_t *settings; /* all that was applied, in order */
+};
+
+/* `tenant` may be NULL. */
+Policy *policy_new(const char *name, const char *tenant);
+void policy_free(Policy *policy);
+DEFINE_CLEANUP(Policy *, policy_free)
+
+/* Applies one line. With a NULL key it only opens the section; with a NULL section the key names it. */
+int policy_apply(Policy *policy, const Setting *setting);
+/* Once, after the last line. */
+int policy_verify(Policy *policy);
+
+/* Another process gets a policy as its settings and applies them again, so there is one parser.
+ * `only` lists the sections to send and ends with NULL; NULL sends all. */
+json_t *policy_export(const Policy *policy, const char *const *only);
+int policy_import(const json_t *exported, Policy **ret);
+
+/* What is in force, defaults included: {"Section": {"Key": …}, "Section NAME": {…}}. Neither spelling nor
+ * the division into files shows in it. */
+json_t *policy_describe(const Policy *policy);
+
+/* Whether any rule lets anything out. */
+bool policy_has_network(const Policy *policy);

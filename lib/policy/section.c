@@ -1,0 +1,140 @@
+#include "policy/section.h"
+
+#include <limits.h>
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/quantity.h"
+#include "base/text.h"
+#include "policy/policy.h"
+
+int key_string(Policy *policy, const Setting *setting, void *field) {
+    string_replace(field, *setting->value ? xstrdup(setting->value) : NULL);
+    return 0;
+}
+
+int key_boolean(Policy *policy, const Setting *setting, void *field) {
+    return parse_boolean(*setting->value ? setting->value : "no", field);
+}
+
+int key_words(Policy *policy, const Setting *setting, void *field) {
+    if (!*setting->value)
+        strv_clear(field);
+    return strv_split(field, setting->value);
+}
+
+int setting_path(const Setting *setting, const char *path, char **ret) {
+    CLEANUP(strv_clear) Strv parts = {0};
+
+    if (!*path || path[0] == '~' || path[0] == '$')
+        return fail(EINVAL, "'%s' is not a path; write it out in full", path);
+
+    AUTO_FREE char *whole = xasprintf("%s/%s", path[0] == '/' ? "" : setting->folder, path);
+    if (strlen(whole) >= PATH_MAX)
+        return fail(ENAMETOOLONG, "the path is longer than %d bytes", PATH_MAX - 1);
+    for (char *state, *part = strtok_r(whole, "/", &state); part; part = strtok_r(NULL, "/", &state)) {
+        if (streq(part, ".."))
+            return fail(EINVAL, "'%s' has a '..' component; write it out in full", path);
+        if (!streq(part, "."))
+            strv_add(&parts, part);
+    }
+
+    AUTO_FREE char *joined = strv_join(&parts, "/");
+    *ret = xasprintf("/%s", joined);
+    return 0;
+}
+
+int key_paths(Policy *policy, const Setting *setting, void *field) {
+    CLEANUP(strv_clear) Strv words = {0};
+    Strv *paths = field;
+
+    if (!*setting->value)
+        strv_clear(paths);
+    int r = strv_split(&words, setting->value);
+    if (r < 0)
+        return r;
+
+    STRV_FOREACH (word, &words) {
+        AUTO_FREE char *path = NULL;
+        if ((r = setting_path(setting, word, &path)) < 0)
+            return r;
+        if (strv_contains(paths, path))
+            continue;
+        if (paths->count == POLICY_PATHS_MAX)
+            return fail(E2BIG, "more than %d paths", POLICY_PATHS_MAX);
+        strv_take(paths, TAKE(path));
+    }
+    return 0;
+}
+
+int policy_expand_tenant(Policy *policy, const Setting *setting, char **ret) {
+    CLEANUP(strv_clear) Strv parts = {0};
+    const char *text = setting->value;
+
+    for (const char *mark; (mark = strstr(text, "${"));) {
+        strv_take(&parts, xstrndup(text, (size_t)(mark - text)));
+        text = text_after(mark, "${TENANT}");
+        if (!text)
+            return fail(EINVAL, "the only variable is ${TENANT}");
+        if (!policy->tenant && !policy->tenant_needed_by)
+            policy->tenant_needed_by = xstrdup(setting->origin);
+    }
+    strv_add(&parts, text);
+    *ret = strv_join(&parts, policy->tenant ? policy->tenant : "TENANT");
+    return 0;
+}
+
+static int add_rule(Policy *policy, const Setting *setting, bool deny, RuleList *list) {
+    AUTO_FREE char *text = NULL;
+    Rule rule;
+
+    const char *variable = strstr(setting->value, "${"), *scheme = strstr(setting->value, "://");
+    const char *path = strchr(scheme ? scheme + 3 : setting->value, '/');
+    if (variable && (!path || variable < path))
+        return fail(EINVAL, "${TENANT} can stand only in the path");
+    if (++policy->n_rules > POLICY_RULES_MAX)
+        return fail(E2BIG, "more than %d rules", POLICY_RULES_MAX);
+
+    int r = policy_expand_tenant(policy, setting, &text);
+    if (r < 0 || (r = rule_parse(text, deny, &rule)) < 0)
+        return r;
+    rule.origin = xstrdup(setting->origin);
+    *ARRAY_APPEND(list->items, list->count) = rule;
+    return 0;
+}
+
+int key_allow(Policy *policy, const Setting *setting, void *field) {
+    if (*setting->value)
+        return add_rule(policy, setting, false, field);
+    rule_list_clear(field);
+    return 0;
+}
+
+int key_deny(Policy *policy, const Setting *setting, void *field) {
+    if (!*setting->value)
+        return fail(EINVAL, "denials only add up; an empty value cannot clear them");
+    return add_rule(policy, setting, true, field);
+}
+
+void describe_string(json_t *object, const char *key, const char *value) {
+    if (value)
+        json_put_string(object, key, value);
+}
+
+void describe_words(json_t *object, const char *key, const Strv *words) {
+    if (words->count == 0)
+        return;
+
+    json_t *array = must(json_array());
+    STRV_FOREACH (word, words)
+        json_array_append_new(array, json_string(word));
+    json_object_set_new(object, key, array);
+}
+
+void describe_rules(json_t *object, const char *key, const RuleList *rules) {
+    CLEANUP(strv_clear) Strv texts = {0};
+
+    for (size_t i = 0; i < rules->count; i++)
+        strv_add(&texts, rules->items[i].text);
+    describe_words(object, key, &texts);
+}

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct Address {
+    int family;
+    /* Network order; IPv4 uses the first four. */
+    uint8_t bytes[16];
+} Address;
+
+typedef struct Prefix {
+    Address address;
+    unsigned length;
+} Prefix;
+
+typedef struct PrefixList {
+    Prefix *items;
+    size_t count;
+} PrefixList;
+
+typedef struct AddressText {
+    char text[INET6_ADDRSTRLEN + 4];
+} AddressText;
+
+/* Dotted decimal or IPv6 only: none of the octal and short forms. */
+bool address_parse(const char *text, Address *ret);
+AddressText address_format(const Address *address);
+
+/* ADDRESS or ADDRESS/LENGTH. */
+int prefix_parse(const char *text, Prefix *ret);
+AddressText prefix_format(const Prefix *prefix);
+bool prefix_contains(const Prefix *prefix, const Address *address);
+bool prefix_list_contains(const PrefixList *list, const Address *address);
+
+/* Every range that is not the public Internet. */
+extern const Prefix private_prefixes[];
+extern const size_t n_private_prefixes;
+
+bool address_is_private(const Address *address);

@@ -1,0 +1,51 @@
+#pragma once
+
+/* A rule is [METHOD,… ][SCHEME://]HOST[:PORT][/PATH]. */
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/strv.h"
+
+typedef enum Scheme {
+    SCHEME_ANY, /* only in a denial */
+    SCHEME_HTTPS,
+    SCHEME_HTTP,
+    SCHEME_TLS,
+    SCHEME_TCP,
+} Scheme;
+
+typedef struct Rule {
+    bool deny;
+    Strv methods; /* empty: all */
+    Scheme scheme;
+    bool wildcard; /* any name below `host`, not `host` itself */
+    char *host;    /* lower case, without "*." or a final dot; may be an IPv4 address */
+    uint16_t port; /* 0: all, only in a denial */
+    char *path;    /* NULL: all */
+    char *text;    /* the rule in its plainest spelling */
+    char *origin;  /* FILE:LINE */
+} Rule;
+
+typedef struct RuleList {
+    Rule *items;
+    size_t count;
+} RuleList;
+
+const char *scheme_name(Scheme scheme);
+
+static inline bool scheme_is_tunnel(Scheme scheme) {
+    return scheme == SCHEME_TLS || scheme == SCHEME_TCP;
+}
+
+/* A lower-case DNS name without a final dot. */
+bool host_name_is_valid(const char *name);
+
+/* Refuses a rule that could never match. `origin` is left NULL. */
+int rule_parse(const char *text, bool deny, Rule *ret);
+void rule_clear(Rule *rule);
+void rule_list_clear(RuleList *list);
+
+bool rule_matches_host(const Rule *rule, const char *host);
+/* Whether some host matches both. */
+bool rule_hosts_overlap(const Rule *a, const Rule *b);

@@ -1,0 +1,48 @@
+#pragma once
+
+/* How a run's helper services (egress, token) get their orders and report back.
+ *
+ * A helper's standard input is a channel in which the launcher has left one parcel. It holds:
+ *
+ *   body        {"ca_key": PEM, "ca_certificate": PEM}, for the proxy; {} for the token helper
+ *   "orders"    a file of JSON: "run", "invocation", "policy", "tenant",
+ *               "settings" (the policy's [Limits], [Network] and [Credential] sections),
+ *               "placeholders" {CREDENTIAL: TEXT}, "trust_ca" (the PEM of all TrustCA= files)
+ *   "status"    a channel to the run's root stages, for the reports below
+ *   "tokens"    if the policy has credentials: a channel from the token helper to the proxy, with a message
+ *               {"credential": NAME, "token": TEXT} for each token, first and renewed. The proxy starts at
+ * the run's first look-up or connection, so messages may wait there for long, or for ever.
+ *
+ * The command starts only after the token helper is ready. When the command ends, systemd sends each helper
+ * SIGTERM, and the run's record waits until "status" is closed. A helper that ends earlier ends the run. One
+ * that closes "status" without having reported itself done has failed. */
+
+#include "audit/audit.h"
+#include "base/channel.h"
+#include "policy/policy.h"
+
+/* In the run's network namespace. Both ports are privileged, so the agent could not use them anyway. */
+#define EGRESS_ADDRESS "127.0.0.53"
+#define EGRESS_DNS_PORT 53 /* UDP */
+#define EGRESS_TCP_PORT 1  /* transparent: gets all TCP that leaves the loopback range, and DNS over TCP */
+
+typedef struct Helper {
+    Message parcel;
+    json_t *orders;
+    Policy *policy;
+    Audit *audit;
+    int status_fd, tokens_fd;
+} Helper;
+
+/* `name` is the audit's source. On failure, helper_report_failure() and helper_deinit() still work. */
+int helper_init(Helper *helper, const char *name);
+void helper_deinit(Helper *helper);
+
+/* `environment` is an object of variables to add to the agent's, or NULL. */
+int helper_report_ready(Helper *helper, json_t *environment);
+
+/* Logs failure_message() and makes it the reason why the run ends with 125. */
+void helper_report_failure(Helper *helper);
+
+/* `notes` is an array of up to 32 short lines for the caller's standard error, or NULL. */
+int helper_report_done(Helper *helper, json_t *notes);

@@ -1,0 +1,5 @@
+cmocka = dependency('cmocka')
+subdir('core')
+subdir('egress')
+subdir('token')
+subdir('files')
