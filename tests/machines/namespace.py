@@ -9,7 +9,7 @@ import stat
 import subprocess
 from pathlib import Path
 
-from . import build, skeleton, workdir
+from . import skeleton, trees, workdir
 from .host import CHECKOUT, ENVIRONMENT, HERE, MachineError, call
 
 CLONE_NEWNS = 0x20000
@@ -28,8 +28,7 @@ def hide_mounts_from_host():
 
 def mount_disk(image, root):
     """A file system of its own lets a machine tell its loop devices from its neighbours'."""
-    call("mke2fs", "-q", "-t", "ext4", "-m0", "-O", "^has_journal,^resize_inode,sparse_super2",
-         "-E", "lazy_itable_init=1,nodiscard,num_backup_sb=0", image, "32G")
+    call(*skeleton.MAKE_DISK, image, skeleton.DISK_SIZE)
     call("mount", "-t", "ext4", "-o", "loop,nobarrier,noinit_itable", image, root)
 
 
@@ -60,21 +59,29 @@ def mount_dev(dev):
     (dev / "ptmx").symlink_to("pts/ptmx")
 
 
+def mount_clients(opt):
+    for name in "npm", "conda":
+        if (CHECKOUT / "build" / name).exists():
+            (opt / name).mkdir()
+            call("mount", "--bind", "-o", "ro", CHECKOUT / "build" / name, opt / name)
+
+
 def assemble(options, folder):
-    base, root = Path("/"), folder / "root"
+    base, root = trees.base(options.kind), folder / "root"
     root.mkdir()
     hide_mounts_from_host()
     if options.host_disk:
         call("mount", "--bind", root, root)
     else:
         mount_disk(folder / "disk", root)
-    skeleton.create(root, base)
-    build.install(options, root)
+    skeleton.create(root, options)
     (root / "etc/unitbox").mkdir(exist_ok=True)
     shutil.copyfile(HERE / "no-controllers.policy", root / "etc/unitbox/defaults.policy")
     mount_usr(root, base)
     mount_dev(root / "dev")
     call("mount", "--bind", "-o", "ro", CHECKOUT, root / "src")
+    if options.kind == "debian12":
+        mount_clients(root / "opt")
     call("mount", "-t", "tmpfs", "-o", "mode=755", "run", root / "run")
     (root / "run/host").mkdir()
     return root
@@ -102,8 +109,7 @@ def run(options, folder):
     init = boot(assemble(options, folder), group)
     (group / "command").mkdir()
     command = subprocess.Popen(
-        ["nsenter", f"--target={init}", *NAMESPACES, "env", "-i", "--chdir=/src",
-         *skeleton.environment(options), *options.command],
+        ["nsenter", f"--target={init}", *NAMESPACES, *skeleton.command(options)],
         env=ENVIRONMENT, preexec_fn=workdir.joining(group / "command"))
     status = command.wait()
     return status if status >= 0 else 128 - status

@@ -1,9 +1,10 @@
-"""Lays out all of a machine's root but /usr."""
+"""Lays out a machine's root: everything but the base's /usr, which each kind adds its own way."""
 
 import os
 import shutil
 import uuid
 
+from . import build, trees
 from .host import HERE, call
 
 # Only these are taken from the base's /etc: on a host, the rest may hold credentials.
@@ -27,6 +28,10 @@ MASKED = """
     systemd-update-utmp-runlevel.service tmp.mount
 """.split()
 
+MAKE_DISK = ["mke2fs", "-q", "-t", "ext4", "-m0", "-O", "^has_journal,^resize_inode,sparse_super2",
+             "-E", "lazy_itable_init=1,nodiscard,num_backup_sb=0"]
+DISK_SIZE = "32G"
+
 FOLDERS = {
     0o755: "dev etc etc/systemd/system home mnt opt proc run src srv sys usr var/cache var/lib "
            "var/log/journal",
@@ -35,7 +40,8 @@ FOLDERS = {
 }
 
 
-def create(root, base):
+def create(root, options):
+    base = trees.base(options.kind)
     root.chmod(0o755)
     for mode, names in FOLDERS.items():
         for name in names.split():
@@ -54,12 +60,19 @@ def create(root, base):
     (etc / "machine-id").write_text(uuid.uuid4().hex + "\n")
     for unit in MASKED:
         os.symlink("/dev/null", etc / "systemd/system" / unit)
+    if options.sanitize:
+        for helper in "egress", "token":
+            drop_ins = etc / f"systemd/system/unitbox-{helper}-.service.d"
+            drop_ins.mkdir()
+            shutil.copyfile(HERE / "sanitize.conf", drop_ins / "sanitize.conf")
+    build.install(options, root)
 
 
-def environment(options):
-    """The whole environment of the machine's command."""
+def command(options):
+    """The machine's command, with its working folder and whole environment."""
     return [
-        "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root", "USER=root",
+        "env", "-i", "--chdir=/src", "HOME=/root", "USER=root",
+        "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/npm/bin:/opt/conda/bin",
         "LOGNAME=root", "LANG=C.UTF-8", f"TERM={os.environ.get('TERM', 'dumb')}",
-        f"TEST_MACHINE={options.kind}", f"TEST_SANITIZE={options.sanitize:d}",
+        f"TEST_MACHINE={options.kind}", f"TEST_SANITIZE={options.sanitize:d}", *options.command,
     ]
