@@ -18,14 +18,21 @@ pytest.register_assert_rewrite("support")
 from support import journal as journal_reader, leftovers, machine, sanitizers  # noqa: E402
 from support.certificates import Authority  # noqa: E402
 from support.command import Unitbox  # noqa: E402
+from support.outcomes import Outcomes  # noqa: E402
 from support.server import Server, answer_ok  # noqa: E402
 
 _numbers = itertools.count(1)
 
 
-def pytest_configure():
+def pytest_addoption(parser):
+    parser.addoption("--outcomes", action="store_true", help="end with each test's outcome as JSON")
+
+
+def pytest_configure(config):
     if machine.KIND is None:
         raise pytest.UsageError("these tests change the system: run them through tests/machine")
+    if config.getoption("outcomes"):
+        config.pluginmanager.register(Outcomes())
 
 
 def pytest_runtest_setup(item):
@@ -61,6 +68,14 @@ def unitbox():
     command = Unitbox()
     yield command
     command.close()
+
+
+@pytest.fixture(scope="session")
+def conda():
+    """The folder of the programs in tests/packages/*.conda. Skips the test if there is none."""
+    if not Path("/opt/conda").exists():
+        pytest.skip("needs conda-forge: put micromamba on PATH and run tests/install")
+    return Path("/opt/conda/bin")
 
 
 @pytest.fixture

@@ -1,34 +1,49 @@
-"""Builds the checkout for a machine and installs it into that machine's files."""
+"""The checkout's builds, each in a folder under build/."""
 
 from pathlib import Path
 
 from . import trees
-from .host import CHECKOUT, HERE, call, locked
+from .host import CHECKOUT, ENVIRONMENT, HERE, call, locked
+
+SANITIZERS = ["-Db_sanitize=address,undefined", "-Db_lundef=false"]
 
 
-def name(options):
-    """The folder under build/. The vm runs Debian 12, so it needs no build of its own."""
-    system = "debian12" if options.kind == "vm" else options.kind
-    return system + "-sanitize" * options.sanitize
+class Build:
+    """The system is debian12 (the host), debian13 (its tree) or fuzz (the host, with clang)."""
 
+    def __init__(self, system, sanitize=False):
+        self._system, self._sanitize = system, sanitize
+        self._source = Path("/src") if system == "debian13" else CHECKOUT
+        name = system + "-sanitize" * sanitize
+        self.folder = CHECKOUT / "build" / name
+        self.path = self._source / "build" / name  # The folder as command() sees it.
 
-def install(options, destination):
-    folder = CHECKOUT / "build" / name(options)
-    if not (CHECKOUT / "meson.build").exists():
-        return
-    prefix, source = [], CHECKOUT
-    if options.kind == "debian13":
-        prefix = ["unshare", "--mount", HERE / "in-tree", trees.base(options.kind), CHECKOUT,
-                  destination]
-        source, destination = Path("/src"), "/mnt"
-    output = source / "build" / folder.name
+    def command(self, *words, mnt=None):
+        """A command line that runs where this build's tools are."""
+        prefix = ["env", "-i", *[f"{name}={value}" for name, value in ENVIRONMENT.items()]]
+        if self._system == "debian13":
+            prefix += ["unshare", "--mount", HERE / "in-tree", trees.base("debian13"), CHECKOUT,
+                       mnt or self.folder]
+        return [*prefix, *words]
 
-    with locked(folder):
-        if not (folder / "build.ninja").exists():
-            settings = []
-            if options.sanitize:
-                settings = ["-Db_sanitize=address,undefined", "-Db_lundef=false",
-                            f"-Dc_link_args={source}/tests/machines/sanitize.c"]
-            call(*prefix, "meson", "setup", "--prefix=/usr", "--werror", *settings, output, source)
-        call(*prefix, "ninja", "-C", output)
-        call(*prefix, "meson", "install", "-C", output, "--no-rebuild", "--destdir", destination)
+    def compile(self):
+        with locked(self.folder):
+            self.folder.mkdir(exist_ok=True)
+            if not (self.folder / "build.ninja").exists():
+                call(*self.command(*self._setup()))
+            call(*self.command("ninja", "-C", self.path))
+
+    def install(self, root):
+        self.compile()
+        destination = "/mnt" if self._system == "debian13" else root
+        with locked(self.folder):
+            call(*self.command("meson", "install", "-C", self.path, "--no-rebuild", "--destdir", destination,
+                               mnt=root))
+
+    def _setup(self):
+        setup = ["meson", "setup", "--prefix=/usr", "--werror", self.path, self._source]
+        if self._system == "fuzz":
+            return ["env", "CC=clang", *setup, "-Dfuzz=true", *SANITIZERS]
+        if self._sanitize:
+            return [*setup, *SANITIZERS, f"-Dc_link_args={self._source}/tests/machines/sanitize.c"]
+        return setup

@@ -7,26 +7,22 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming) */
-
 const char *__asan_default_options(void);
 const char *__ubsan_default_options(void);
 int __lsan_is_turned_off(void);
 
 /* With syslog, a report reaches the journal even if no test reads the program's standard error. */
 const char *__asan_default_options(void) {
-        return "log_to_syslog=1:exitcode=99";
+    return "log_to_syslog=1:exitcode=99";
 }
 
 const char *__ubsan_default_options(void) {
-        return "log_to_syslog=1:exitcode=99:halt_on_error=1:print_stacktrace=1";
+    return "log_to_syslog=1:exitcode=99:halt_on_error=1:print_stacktrace=1";
 }
 
 /* The leak check needs /proc and ptrace(). sanitize.conf allows that call and sets the variable. */
 int __lsan_is_turned_off(void) {
-        if (access("/proc/self/task", R_OK) < 0)
-                return 1;
-        return prctl(PR_GET_SECCOMP) != 0 && !getenv("TEST_PTRACE_ALLOWED");
+    if (access("/proc/self/task", R_OK) < 0)
+        return 1;
+    return prctl(PR_GET_SECCOMP) != 0 && !getenv("TEST_PTRACE_ALLOWED");
 }
-
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming) */

@@ -4,7 +4,8 @@ import os
 import shutil
 import uuid
 
-from . import build, trees
+from . import trees
+from .build import Build
 from .host import HERE, call
 
 # Only these are taken from the base's /etc: on a host, the rest may hold credentials.
@@ -65,7 +66,9 @@ def create(root, options):
             drop_ins = etc / f"systemd/system/unitbox-{helper}-.service.d"
             drop_ins.mkdir()
             shutil.copyfile(HERE / "sanitize.conf", drop_ins / "sanitize.conf")
-    build.install(options, root)
+    # The vm runs Debian 12, so it needs no build of its own.
+    if (HERE / "../../meson.build").exists():
+        Build("debian12" if options.kind == "vm" else options.kind, options.sanitize).install(root)
 
 
 def command(options):

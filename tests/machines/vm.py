@@ -16,7 +16,8 @@ from .host import CHECKOUT, ENVIRONMENT, HERE, MachineError, call
 BOOT_SECONDS = 300
 KERNEL_ARGUMENTS = (
     "root=/dev/nvme0n1 rw rootwait console=ttyS0 quiet panic=-1 mitigations=off no_timer_check "
-    'init=/bin/sh -- -c "mount -o nobarrier,noinit_itable /dev/nvme0n2 /mnt && '
+    'init=/bin/sh -- -c "mount -t devtmpfs dev /dev && '
+    'mount -t ext4 -o nobarrier,noinit_itable /dev/nvme0n2 /mnt && '
     'exec /mnt/src/tests/machines/vm-boot"')
 
 
@@ -64,11 +65,12 @@ def raw_terminal():
 
 def converse(port):
     """Return the command's status, or None if the vm went away first."""
-    relay.in_background(port.send_stream, relay.STDIN, 0)
     for channel, data in port.frames():
-        if channel == relay.STATUS:
+        if channel == relay.STARTED:
+            relay.in_background(port.send_stream, relay.STDIN, 0)
+        elif channel == relay.STATUS:
             return data[0]
-        if data:
+        else:
             relay.write_all(channel, data)
     return None
 

@@ -1,0 +1,147 @@
+"""Runs the stages of tests/run side by side and adds up their results."""
+
+import argparse
+import collections
+import concurrent.futures
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field
+from functools import partial
+
+from machines.build import Build
+from machines.host import CHECKOUT, MachineError
+
+LOGS = CHECKOUT / "build/logs"
+STAGE_SECONDS = 30 * 60
+NO_CONDA = "needs conda-forge"
+
+
+@dataclass
+class Result:
+    counts: collections.Counter = field(default_factory=collections.Counter)
+    output: str = ""
+    tests: dict = field(default_factory=dict)  # Integration tests only: ID to (outcome, reason).
+
+
+def execute(name, *command):
+    """Return a command's status and output, which can be followed in its log meanwhile."""
+    path = LOGS / f"{name}.log"
+    with open(path, "w") as log:
+        status = subprocess.call(["timeout", "--foreground", "--verbose", str(STAGE_SECONDS), *command],
+                                 cwd=CHECKOUT, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+    return status, path.read_text(errors="replace")
+
+
+def finish(status, outcomes, output, tests=None):
+    result = Result(collections.Counter(outcomes), output, tests or {})
+    if status != 0 and not result.counts["failed"]:
+        result.counts["failed"] = 1
+    return result
+
+
+def lint(name, _):
+    status, output = execute(name, "nice", "tests/lint")
+    return finish(status, ["passed"] * (status == 0), output)
+
+
+def meson_tests(build, selection, name, _):
+    build.compile()
+    record = build.folder / "meson-logs/testlog.json"
+    record.unlink(missing_ok=True)
+    status, output = execute(name, *build.command(
+        "meson", "test", "-C", build.path, "--no-rebuild", "--print-errorlogs", "--timeout-multiplier=4",
+        selection))
+    lines = record.read_text().splitlines() if record.exists() else []
+    words = {"OK": "passed", "SKIP": "skipped"}
+    return finish(status, [words.get(json.loads(line)["result"], "failed") for line in lines], output)
+
+
+def integration(machine, markers, name, selection):
+    status, output = execute(name, "tests/machine", *machine, "pytest-3", "-q", "--outcomes",
+                             "--durations=10", "-m", markers, *selection)
+    report, found, rest = output.rpartition("\noutcomes: ")
+    if not found:
+        return finish(1, [], output)
+    tests = json.loads(rest.splitlines()[0])
+    nothing_for_this_machine = status == 5
+    return finish(0 if nothing_for_this_machine else status, [outcome for outcome, _ in tests.values()],
+                  report, tests)
+
+
+# The slowest come first, so that the others fill the time beside them.
+STAGES = {
+    "vm": partial(integration, ["--on=vm"], "(controllers or everywhere) and not clients"),
+    "debian13": partial(integration, ["--on=debian13"], "not controllers and not clients"),
+    "debian12": partial(integration, [], "not controllers"),
+    "sanitize": partial(integration, ["--sanitize"], "not controllers and not clients"),
+    "lint": lint,
+    "fuzz": partial(meson_tests, Build("fuzz"), "--suite=fuzz"),
+    "unit": partial(meson_tests, Build("debian12"), "--no-suite=fuzz"),
+    "unit-sanitize": partial(meson_tests, Build("debian12", sanitize=True), "--no-suite=fuzz"),
+    "unit-debian13": partial(meson_tests, Build("debian13"), "--no-suite=fuzz"),
+}
+MACHINES = ["vm", "debian13", "debian12", "sanitize"]
+
+
+def summary(counts):
+    return ", ".join(f"{counts[word]} {word}" for word in ("passed", "failed", "skipped"))
+
+
+def run_stage(name, selection):
+    start = time.monotonic()
+    try:
+        result = STAGES[name](name, selection)
+    except MachineError as error:
+        result = finish(1, [], str(error))
+    details = f"{result.output}\n" if result.counts["failed"] else ""
+    print(f"{details}== {name} ({time.monotonic() - start:.0f} s): {summary(result.counts)}", flush=True)
+    return result
+
+
+def never_run(results):
+    """Yield the integration tests that every machine left out, with the reasons given."""
+    for test in sorted({test for result in results for test in result.tests}):
+        seen = [result.tests[test] for result in results if test in result.tests]
+        if not any(outcome in ("passed", "failed") for outcome, _ in seen):
+            yield test, "; ".join(sorted({reason for _, reason in seen if reason}))
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(
+        prog="tests/run", usage="%(prog)s [-j JOBS] [STAGE…] [TEST…]",
+        description=f"Stages: {', '.join(STAGES)}. A TEST is a file under tests/integration, or FILE::NAME.")
+    parser.add_argument("-j", "--jobs", type=int, default=len(os.sched_getaffinity(0)) + 2,
+                        help="how many stages run at once")
+    parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    tests = [word for word in options.words if word not in STAGES]
+    for test in tests:
+        if not test.startswith("tests/integration"):
+            parser.error(f"{test} is neither a stage nor under tests/integration")
+    stages = [name for name in STAGES if name in options.words] or (MACHINES if tests else list(STAGES))
+    return options.jobs, stages, tests or ["tests/integration"]
+
+
+def main():
+    jobs, stages, selection = parse_arguments()
+    os.umask(0o022)
+    LOGS.mkdir(parents=True, exist_ok=True)
+    print(f"Running {', '.join(stages)}; logs are in {LOGS}", flush=True)
+    with concurrent.futures.ThreadPoolExecutor(jobs) as pool:
+        results = list(pool.map(partial(run_stage, selection=selection), stages))
+    total = sum((result.counts for result in results), collections.Counter())
+    # A machine that did not report would make all its tests look left out.
+    if sum(bool(result.tests) for result in results) == len(MACHINES):
+        for test, reasons in never_run(results):
+            print(f"{test} ran on no machine: {reasons or 'its markers exclude them all'}")
+            if os.environ.get("CI") or NO_CONDA not in reasons:
+                total["failed"] += 1
+    print(summary(total))
+    return 1 if total["failed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
