@@ -1,0 +1,47 @@
+"""A mock of Anthropic's Messages API. It asks for one shell call, then repeats what that printed."""
+
+import json
+
+from .server import Response
+
+
+def _tool_results(messages):
+    return [block for message in messages if isinstance(message["content"], list)
+            for block in message["content"] if block["type"] == "tool_result"]
+
+
+def _events(model, block, delta, stop_reason):
+    message = {"id": "msg_1", "type": "message", "role": "assistant", "model": model, "content": [],
+               "stop_reason": None, "usage": {"input_tokens": 1, "output_tokens": 1}}
+    for kind, fields in [
+        ("message_start", {"message": message}),
+        ("content_block_start", {"index": 0, "content_block": block}),
+        ("content_block_delta", {"index": 0, "delta": delta}),
+        ("content_block_stop", {"index": 0}),
+        ("message_delta", {"delta": {"stop_reason": stop_reason}, "usage": {"output_tokens": 1}}),
+        ("message_stop", {}),
+    ]:
+        yield f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
+
+
+def messages_api(key, shell_command):
+    """A handler for serve() that accepts only the given key."""
+    def handle(request):
+        if request.path.partition("?")[0] != "/v1/messages":
+            return Response(404)
+        if request.headers["x-api-key"] != key:
+            return Response(403, {"type": "error", "error": {"type": "permission_error", "message": "key"}})
+        asked = json.loads(request.body)
+        results = _tool_results(asked["messages"])
+        if not results and any(tool["name"] == "Bash" for tool in asked.get("tools", [])):
+            block = {"type": "tool_use", "id": "toolu_1", "name": "Bash", "input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps({"command": shell_command})}
+            stop_reason = "tool_use"
+        else:
+            block = {"type": "text", "text": ""}
+            delta = {"type": "text_delta", "text": f"The shell said: {[r['content'] for r in results]}"}
+            stop_reason = "end_turn"
+        return Response(200, _events(asked["model"], block, delta, stop_reason),
+                        {"Content-Type": "text/event-stream"})
+
+    return handle
