@@ -67,8 +67,7 @@ def create(root, options):
             drop_ins.mkdir()
             shutil.copyfile(HERE / "sanitize.conf", drop_ins / "sanitize.conf")
     # The vm runs Debian 12, so it needs no build of its own.
-    if (HERE / "../../meson.build").exists():
-        Build("debian12" if options.kind == "vm" else options.kind, options.sanitize).install(root)
+    Build("debian12" if options.kind == "vm" else options.kind, options.sanitize).install(root)
 
 
 def command(options):
