@@ -1,0 +1,1 @@
+lib_sources += files('certificate.c', 'pem.c', 'trust.c')

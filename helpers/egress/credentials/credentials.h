@@ -1,0 +1,56 @@
+#pragma once
+
+/* All that the proxy knows of credentials. No sockets here, and no difference between versions of HTTP. */
+
+#include "http/head.h"
+#include "policy/policy.h"
+#include "rules/match.h"
+
+typedef struct Credentials Credentials;
+typedef struct ReplyFilter ReplyFilter;
+
+/* `policy` outlives the result; it may have no credentials. `placeholders` is that member of the orders. */
+int credentials_new(const Policy *policy, const json_t *placeholders, Credentials **ret);
+void credentials_free(Credentials *credentials);
+
+/* One message from the "tokens" channel. All that wait there are passed on before the first request. A
+ * failure ends the run. */
+int credentials_receive(Credentials *credentials, const json_t *message);
+
+typedef enum CredentialVerdict {
+    CREDENTIAL_ABSENT,  /* no key: the request goes out if any Allow= matches, which the caller checks */
+    CREDENTIAL_SWAPPED, /* it now carries the real token, and `rule` allows it */
+    CREDENTIAL_REFUSED,
+} CredentialVerdict;
+
+typedef struct CredentialUse {
+    CredentialVerdict verdict;
+    const char *name; /* of the credential concerned, or NULL; it lasts as long as the policy */
+    const Rule *rule;
+    /* If refused: one line for the agent, the audit and the caller, without a secret or a query's values. */
+    char *reason;
+    /* If refused only because no Allow= of credential `name` matches: the caller adds the rule to write. */
+    bool lacks_rule;
+    ReplyFilter *filter; /* NULL: the reply passes as it is */
+} CredentialUse;
+
+/* Called once for each request, to any host, that is well-formed and that no Deny= matches. May change the
+ * fields and the query of `request`, but not its method, authority, path or body. The caller frees `reason`
+ * and `filter`. */
+CredentialUse credentials_judge(Credentials *credentials, const Target *target, Head *request);
+
+/* A filter sees all of one reply: interim heads, the final head, the body without its framing (after an
+ * upgrade, the raw bytes from the server), its end, and then any trailers. When a function fails, the agent
+ * gets a 502 with failure_message() or, once the final head has gone, a broken stream. */
+
+/* Takes what is ready to go to the agent. Each call may become a chunk, so pass long runs. */
+typedef void (*ReplySink)(void *userdata, const uint8_t *data, size_t size);
+
+/* Also for trailers, whose status is 0. If the body's length may change, sets `length` to LENGTH_UNKNOWN. */
+int reply_filter_head(ReplyFilter *filter, Head *reply);
+/* `size` is at most 64 KiB. The sink cannot push back, so one call must not yield much more than it took. */
+int reply_filter_body(ReplyFilter *filter, const uint8_t *data, size_t size, ReplySink sink, void *userdata);
+/* The body is complete: gives up what was held back. Not called for a reply that broke off. */
+int reply_filter_end(ReplyFilter *filter, ReplySink sink, void *userdata);
+/* Takes NULL. */
+void reply_filter_free(ReplyFilter *filter);

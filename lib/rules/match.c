@@ -1,0 +1,56 @@
+#include "rules/match.h"
+
+#include "base/alloc.h"
+#include "base/text.h"
+#include "rules/path.h"
+
+static bool allows_request(const Rule *rule, const Target *target) {
+    if (rule->methods.count > 0 && (!strv_contains(&rule->methods, target->method) ||
+                                    (target->override && !strv_contains(&rule->methods, target->override))))
+        return false;
+    return !rule->path || path_is_allowed_by(target->path, rule->path);
+}
+
+static bool denies_method(const Rule *rule, const char *method) {
+    /* Servers answer HEAD by running their code for GET. */
+    return strv_contains(&rule->methods, method) ||
+           (streq(method, "HEAD") && strv_contains(&rule->methods, "GET"));
+}
+
+static bool denies_request(const Rule *rule, const Target *target) {
+    if (rule->methods.count > 0 && !denies_method(rule, target->method) &&
+        !(target->override && denies_method(rule, target->override)))
+        return false;
+    return !rule->path || path_is_denied_by(target->path, rule->path);
+}
+
+bool rule_matches(const Rule *rule, const Target *target) {
+    if ((rule->port != 0 && rule->port != target->port) ||
+        (rule->scheme != SCHEME_ANY && rule->scheme != target->scheme) ||
+        !rule_matches_host(rule, target->host))
+        return false;
+    if (target->method)
+        return rule->deny ? denies_request(rule, target) : allows_request(rule, target);
+    /* What a tunnel carries cannot be told apart, so to deny a part of it is to deny it. */
+    return !rule->deny || scheme_is_tunnel(target->scheme) || (rule->methods.count == 0 && !rule->path);
+}
+
+const Rule *rule_list_match(const RuleList *list, const Target *target) {
+    for (size_t i = 0; i < list->count; i++)
+        if (rule_matches(&list->items[i], target))
+            return &list->items[i];
+    return NULL;
+}
+
+char *rule_suggest(const Target *target) {
+    AUTO_FREE char *path = target->path ? path_quote(target->path) : xstrdup("");
+    AUTO_FREE char *text = xasprintf("%s %s %s://%s:%u%s", target->method ? target->method : "",
+                                     target->override ? target->override : "", scheme_name(target->scheme),
+                                     target->host, target->port, path);
+    CLEANUP(rule_clear) Rule rule = {0};
+
+    /* Only what the parser takes and the matcher confirms is offered, whatever the agent sent. */
+    if (rule_parse(text, false, &rule) < 0 || !rule_matches(&rule, target))
+        return NULL;
+    return TAKE(rule.text);
+}

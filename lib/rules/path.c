@@ -1,0 +1,164 @@
+#include "rules/path.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/text.h"
+
+static int hex_value(char c) {
+    return isdigit((unsigned char)c) ? c - '0' : tolower((unsigned char)c) - 'a' + 10;
+}
+
+/* The byte that an escape at `text` stands for, or -1. */
+static int escape_at(const char *text) {
+    if (text[0] != '%' || !isxdigit((unsigned char)text[1]) || !isxdigit((unsigned char)text[2]))
+        return -1;
+    return hex_value(text[1]) << 4 | hex_value(text[2]);
+}
+
+/* Decodes until no escape is left, in one pass. `out` needs `length` + 1 bytes. Returns the new length. */
+static size_t decode(const char *text, size_t length, char *out) {
+    size_t n = 0;
+
+    for (size_t i = 0; i < length; i++) {
+        out[n++] = text[i];
+        for (int byte; n >= 3 && (byte = escape_at(out + n - 3)) >= 0; n -= 2)
+            out[n - 3] = (char)byte;
+    }
+    out[n] = 0;
+    return n;
+}
+
+/* The length of a decoded segment without its parameters. */
+static size_t stem_length(const char *segment, size_t length) {
+    for (size_t i = 0; i < length; i++)
+        if (segment[i] == ';' || segment[i] == '?' || segment[i] == '#')
+            return i;
+    return length;
+}
+
+/* The same without final dots and blanks. */
+static size_t core_length(const char *segment, size_t length) {
+    length = stem_length(segment, length);
+    while (length > 0 && (segment[length - 1] == '.' || (unsigned char)segment[length - 1] <= ' '))
+        length--;
+    return length;
+}
+
+static bool is_dot_segment(const char *segment, size_t length) {
+    size_t dots = 0;
+
+    if (core_length(segment, length) > 0)
+        return false;
+    for (size_t i = stem_length(segment, length); i > 0; i--)
+        dots += segment[i - 1] == '.';
+    return dots == 1 || dots == 2;
+}
+
+int path_check(const char *path) {
+    size_t length = 0;
+
+    if (path[0] != '/')
+        return fail(EINVAL, "the path does not start with a slash");
+    for (; path[length]; length++) {
+        if ((unsigned char)path[length] <= ' ' || path[length] == 0x7f || path[length] == '#' ||
+            path[length] == '?')
+            return fail(EINVAL, "the path has a character that must be percent-encoded");
+        if (path[length] == '%' && escape_at(path + length) < 0)
+            return fail(EINVAL, "the path has a '%%' without two hexadecimal digits");
+    }
+
+    AUTO_FREE char *plain = must(malloc(length + 1));
+    if (decode(path, length, plain) != strlen(plain))
+        return fail(EINVAL, "the path has an encoded NUL");
+    for (const char *segment = plain; *segment; segment += length) {
+        length = strcspn(++segment, "/\\");
+        if (is_dot_segment(segment, length))
+            return fail(EINVAL, "the path has a '.' or '..' segment");
+    }
+    return 0;
+}
+
+/* Reads one character. Escaped delimiters are told from plain ones by bit 8. */
+static int next_character(const char **text) {
+    int byte = escape_at(*text);
+
+    if (byte < 0)
+        return (unsigned char)*(*text)++;
+    *text += 3;
+    return byte == '/' || byte == ';' ? byte | 0x100 : byte;
+}
+
+static bool is_one_segment(const char *segment, size_t length) {
+    AUTO_FREE char *plain = must(malloc(length + 1));
+
+    length = decode(segment, length, plain);
+    return core_length(plain, length) > 0 && !strpbrk(plain, "/\\?#");
+}
+
+bool path_is_allowed_by(const char *path, const char *pattern) {
+    while (*pattern && *path) {
+        if (*pattern == '*') {
+            size_t length = strcspn(path, "/");
+            if (!is_one_segment(path, length))
+                return false;
+            path += length;
+            pattern++;
+        } else if (next_character(&pattern) != next_character(&path))
+            return false;
+    }
+    return !*pattern && (!*path || pattern[-1] == '/');
+}
+
+/* What is left of a path when all that some server ignores is gone: each segment's core, ended by a NUL, and
+ * then an empty one. Servers split either before they decode or after. */
+static char *fold(const char *path, bool decode_first, const char *separators) {
+    size_t length = strlen(path);
+    AUTO_FREE char *plain = xcalloc(length + 1, 1);
+    char *folded = xcalloc(length + 2, 1), *end = folded;
+
+    if (decode_first) {
+        decode(path, length, plain);
+        path = plain;
+    }
+    for (; *path; path += length) {
+        length = strcspn(++path, separators);
+        size_t core = core_length(end, decode(path, length, end));
+        for (size_t i = 0; i < core; i++)
+            end[i] = (char)tolower((unsigned char)end[i]);
+        end[core] = 0;
+        end += core + (core > 0);
+    }
+    *end = 0;
+    return folded;
+}
+
+static bool is_below(const char *path, const char *pattern, bool decode_first, const char *separators) {
+    AUTO_FREE char *have = fold(path, decode_first, separators);
+    AUTO_FREE char *want = fold(pattern, decode_first, separators);
+
+    for (const char *a = have, *b = want; *b; a += strlen(a) + 1, b += strlen(b) + 1)
+        if (!*a || (!streq(b, "*") && !streq(a, b)))
+            return false;
+    return true;
+}
+
+bool path_is_denied_by(const char *path, const char *pattern) {
+    if (!strpbrk(path, "%\\") && !strchr(pattern, '%'))
+        return is_below(path, pattern, false, "/");
+    return is_below(path, pattern, false, "/") || is_below(path, pattern, false, "/\\") ||
+           is_below(path, pattern, true, "/") || is_below(path, pattern, true, "/\\");
+}
+
+char *path_quote(const char *path) {
+    char *quoted = xcalloc(strlen(path) + 1, 3), *end = quoted;
+
+    for (; *path; path++)
+        if (strchr(ASCII_LETTERS ASCII_DIGITS "/-._~+,;=:@%", *path))
+            *end++ = *path;
+        else
+            end += snprintf(end, 4, "%%%02X", (unsigned char)*path);
+    return quoted;
+}
