@@ -55,6 +55,8 @@ def meson_tests(build, selection, name, _):
         "meson", "test", "-C", build.path, "--no-rebuild", "--print-errorlogs", "--timeout-multiplier=4",
         selection))
     lines = record.read_text().splitlines() if record.exists() else []
+    if status == 0 and not lines:
+        return finish(1, [], f"meson test {selection} ran no test")
     words = {"OK": "passed", "SKIP": "skipped"}
     return finish(status, [words.get(json.loads(line)["result"], "failed") for line in lines], output)
 

@@ -1,11 +1,12 @@
 """The checkout's builds, each in a folder under build/."""
 
+import shutil
 from pathlib import Path
 
 from . import trees
 from .host import CHECKOUT, ENVIRONMENT, HERE, call, locked
 
-SANITIZERS = ["-Db_sanitize=address,undefined", "-Db_lundef=false"]
+SANITIZERS = ["-Db_sanitize=address,undefined", "-Db_lundef=false", "-Dc_args=-fno-sanitize-recover=all"]
 
 
 class Build:
@@ -28,9 +29,12 @@ class Build:
 
     def compile(self):
         with locked(self.folder):
-            self.folder.mkdir(exist_ok=True)
-            if not (self.folder / "build.ninja").exists():
-                call(*self.command(*self._setup()))
+            setup, stamp = self.command(*self._setup()), self.folder / "setup-command"
+            if not stamp.exists() or stamp.read_text() != str(setup):
+                shutil.rmtree(self.folder, ignore_errors=True)
+                self.folder.mkdir()
+                call(*setup)
+                stamp.write_text(str(setup))
             call(*self.command("ninja", "-C", self.path))
 
     def install(self, root):

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -21,7 +22,7 @@ def call(*command, env=ENVIRONMENT, **options):
     result = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
                             stderr=subprocess.STDOUT, text=True, errors="replace", **options)
     if result.returncode != 0:
-        raise MachineError(f"{' '.join(command)} failed:\n{result.stdout}")
+        raise MachineError(f"{shlex.join(command)} failed:\n{result.stdout}")
     return result.stdout
 
 

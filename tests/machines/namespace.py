@@ -96,7 +96,7 @@ def boot(root, group):
             parent = subprocess.Popen(
                 ["unshare", "--fork", *NAMESPACES, HERE / "boot", root], env=ENVIRONMENT,
                 stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True,
-                preexec_fn=workdir.joining(group))
+                preexec_fn=lambda: workdir.join(group))
         ended = os.pidfd_open(parent.pid)
         while notify in select.select([notify, ended], [], [], BOOT_SECONDS)[0]:
             if b"READY=1" in notify.recv(4096).split(b"\n"):
@@ -105,11 +105,12 @@ def boot(root, group):
 
 
 def run(options, folder):
-    group = workdir.cgroup(folder)
+    group = workdir.cgroup(folder) / "machine"
+    group.mkdir()
     init = boot(assemble(options, folder), group)
     (group / "command").mkdir()
     command = subprocess.Popen(
         ["nsenter", f"--target={init}", *NAMESPACES, *skeleton.command(options)],
-        env=ENVIRONMENT, preexec_fn=workdir.joining(group / "command"))
+        env=ENVIRONMENT, preexec_fn=lambda: workdir.join(group / "command"))
     status = command.wait()
     return status if status >= 0 else 128 - status

@@ -10,7 +10,7 @@ import subprocess
 import termios
 import tty
 
-from . import relay, skeleton, trees, workdir
+from . import relay, skeleton, trees
 from .host import CHECKOUT, ENVIRONMENT, HERE, MachineError, call
 
 BOOT_SECONDS = 300
@@ -49,8 +49,7 @@ def start_qemu(folder, port):
     ]
     with open(folder / "console", "a") as log:
         subprocess.Popen(command, env=ENVIRONMENT | {"TMPDIR": str(folder)}, pass_fds=[port],
-                         stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True,
-                         preexec_fn=workdir.joining(workdir.cgroup(folder)))
+                         stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
 
 
 @contextlib.contextmanager

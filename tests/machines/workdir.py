@@ -25,9 +25,8 @@ def cgroup(folder):
     raise MachineError("no cgroup2 hierarchy is mounted on this host")
 
 
-def joining(group):
-    """Return a preexec_fn that puts the child in a cgroup."""
-    return lambda: (group / "cgroup.procs").write_text("0")
+def join(group):
+    (group / "cgroup.procs").write_text("0")
 
 
 def remove_cgroup(group):
@@ -77,7 +76,10 @@ def janitor(folder, owner_alive):
 
 @contextlib.contextmanager
 def throwaway():
-    """Yield a new folder. A separate process removes it, so that SIGKILL leaves nothing either."""
+    """Yield a new folder. Afterwards it is removed, and every process started meanwhile is killed.
+
+    A separate process does that, so that SIGKILL leaves nothing either.
+    """
     MACHINES.mkdir(parents=True, exist_ok=True)
     with locked(MACHINES):
         destroy_abandoned()
@@ -89,10 +91,13 @@ def throwaway():
         os.close(writer)
         janitor(folder, reader)
         os._exit(0)
+    origin = cgroup(folder).parent / Path("/proc/self/cgroup").read_text().split("0::/")[1].strip()
     try:
-        cgroup(folder).mkdir()
+        (cgroup(folder) / "host").mkdir(parents=True)
+        join(cgroup(folder) / "host")
         yield folder
     finally:
+        join(origin)
         os.close(writer)
         os.waitpid(pid, 0)
         os.close(lock)
