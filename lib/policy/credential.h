@@ -8,18 +8,61 @@ typedef enum CredentialType {
     CREDENTIAL_UNSET,
     CREDENTIAL_STATIC,
     CREDENTIAL_OAUTH2,
+    CREDENTIAL_JWT,
+    CREDENTIAL_GITHUB_APP,
+    CREDENTIAL_VAULT,
+    CREDENTIAL_AWS_STS,
+    CREDENTIAL_EXEC,
+    CREDENTIAL_TYPES,
 } CredentialType;
 
+typedef enum Grant {
+    GRANT_CLIENT_CREDENTIALS,
+    GRANT_JWT_BEARER,
+    GRANT_TOKEN_EXCHANGE,
+} Grant;
+
+typedef enum ClientAuth {
+    CLIENT_AUTH_BASIC,
+    CLIENT_AUTH_POST,
+    CLIENT_AUTH_PRIVATE_KEY_JWT,
+} ClientAuth;
+
+/* A field for each key; docs/credentials.md says what they mean. Verifying fills in the defaults. */
 typedef struct Credential {
     char *name;
     char *origin;
-    CredentialType type;
-    char *secret;   /* a name in systemd's credential store, or an absolute path */
-    char *variable; /* where the agent finds the placeholder */
-    char *header;   /* never NULL once verified */
-    RuleList allow;
+    json_t *origins; /* {KEY: FILE:LINE} for each key that has a value */
 
-    char *token_url, *revoke_url, *client_id, *scope;
+    CredentialType type;
+    char *secret;   /* a name in systemd's credential store, or an absolute path; may be NULL */
+    char *variable; /* where the agent finds the placeholder; may be NULL */
+    char *header;   /* where the proxy swaps it; NULL if `parameter` says so instead */
+    char *parameter, *user;
+    RuleList allow;
+    uint64_t lifetime; /* microseconds; 0: the issuer decides */
+    char *url, *client_id, *key_id, *audience, *subject;
+    Strv scope;
+
+    /* oauth2 */
+    Grant grant;
+    ClientAuth client_auth;
+    char *token_url, *revoke_url, *resource, *subject_token_type;
+    char *subject_token; /* a second secret, named like `secret` */
+    Strv implied_scope;
+    /* jwt */
+    char *issuer;
+    /* github-app */
+    char *installation;
+    Strv repositories, permissions;
+    /* vault */
+    char *namespace, *role, *path, *field;
+    Strv policies, extra_variables;
+    bool expose;
+    /* aws-sts */
+    char *region, *role_arn, *access_key_id, *external_id, *session_policy;
+    /* exec */
+    Strv command, revoke_command;
 } Credential;
 
 typedef struct CredentialList {
@@ -28,3 +71,18 @@ typedef struct CredentialList {
 } CredentialList;
 
 extern const Section credential_section;
+
+/* NULL past the last type. */
+const char *credential_type_name(CredentialType type);
+
+/* Where `key` was given its value, or NULL if it has none. */
+const char *credential_key_origin(const Credential *credential, const char *key);
+
+/* Checks one section's keys against its type and each other. */
+int credential_verify(Credential *credential);
+
+/* The variables that the credential sets in the agent's environment. */
+void credential_variables(const Credential *credential, Strv *names);
+
+/* What is allowed but unwise, a line each, starting with its origin. */
+void credentials_advise(const Policy *policy, Strv *advice);
