@@ -9,12 +9,16 @@
 typedef struct Credentials Credentials;
 typedef struct ReplyFilter ReplyFilter;
 
-/* `policy` outlives the result; it may have no credentials. `placeholders` is that member of the orders. */
-int credentials_new(const Policy *policy, const json_t *placeholders, Credentials **ret);
+/* `policy` outlives the result; it may have no credentials. */
+Credentials *credentials_new(const Policy *policy);
 void credentials_free(Credentials *credentials);
+DEFINE_CLEANUP(Credentials *, credentials_free)
 
-/* One message from the "tokens" channel. All that wait there are passed on before the first request. A
- * failure ends the run. */
+/* Once, before the first request: asks the token helper for the current tokens and waits for them. Does
+ * nothing if there are no credentials. */
+int credentials_fetch(Credentials *credentials, int tokens_fd);
+
+/* One later message from the "tokens" channel. A failure ends the run. */
 int credentials_receive(Credentials *credentials, const json_t *message);
 
 typedef enum CredentialVerdict {
@@ -25,12 +29,15 @@ typedef enum CredentialVerdict {
 
 typedef struct CredentialUse {
     CredentialVerdict verdict;
-    const char *name; /* of the credential concerned, or NULL; it lasts as long as the policy */
+    const char *name; /* of the credentials concerned, or NULL; it lasts as long as `credentials` */
     const Rule *rule;
     /* If refused: one line for the agent, the audit and the caller, without a secret or a query's values. */
     char *reason;
     /* If refused only because no Allow= of credential `name` matches: the caller adds the rule to write. */
     bool lacks_rule;
+    /* If refused only because a signature covers the body: `request` is unchanged, and the caller may collect
+     * the body, up to CREDENTIAL_BODY_MAX, and ask credentials_judge_body() instead. */
+    bool needs_body;
     ReplyFilter *filter; /* NULL: the reply passes as it is */
 } CredentialUse;
 
@@ -38,6 +45,10 @@ typedef struct CredentialUse {
  * fields and the query of `request`, but not its method, authority, path or body. The caller frees `reason`
  * and `filter`. */
 CredentialUse credentials_judge(Credentials *credentials, const Target *target, Head *request);
+
+#define CREDENTIAL_BODY_MAX ((size_t)16 * 1024 * 1024)
+CredentialUse credentials_judge_body(Credentials *credentials, const Target *target, Head *request,
+                                     const uint8_t *body, size_t size);
 
 /* A filter sees all of one reply: interim heads, the final head, the body without its framing (after an
  * upgrade, the raw bytes from the server), its end, and then any trailers. When a function fails, the agent
@@ -48,7 +59,7 @@ typedef void (*ReplySink)(void *userdata, const uint8_t *data, size_t size);
 
 /* Also for trailers, whose status is 0. If the body's length may change, sets `length` to LENGTH_UNKNOWN. */
 int reply_filter_head(ReplyFilter *filter, Head *reply);
-/* `size` is at most 64 KiB. The sink cannot push back, so one call must not yield much more than it took. */
+/* `size` is at most 64 KiB. One call yields about what it took, or up to 4 MiB from a compressed body. */
 int reply_filter_body(ReplyFilter *filter, const uint8_t *data, size_t size, ReplySink sink, void *userdata);
 /* The body is complete: gives up what was held back. Not called for a reply that broke off. */
 int reply_filter_end(ReplyFilter *filter, ReplySink sink, void *userdata);

@@ -1,0 +1,380 @@
+/* Holds the run's tokens and decides, for each request, whether one goes into it.
+ *
+ * The "tokens" channel: the proxy sends {} once. The helper answers with a message for each credential that
+ * is not exposed, and sends another at each renewal:
+ *
+ *   {"credential": NAME, "placeholder": TEXT, "token": TEXT, "deadline": CLOCK_BOOTTIME in µs, or 0}
+ *
+ * For AWS, "token" is the secret key, and "key_id" and "session" come with it. */
+
+#include "credentials/credentials.h"
+
+#include <ctype.h>
+#include <poll.h>
+#include <stdarg.h>
+
+#include "base/alloc.h"
+#include "base/channel.h"
+#include "base/fail.h"
+#include "base/text.h"
+#include "credentials/encoding.h"
+#include "credentials/reply.h"
+#include "credentials/sigv4.h"
+#include "credentials/swap.h"
+
+/* A token is renewed when half its life is over, so older ones than these have expired. */
+#define GENERATIONS 3
+#define FETCH_TIMEOUT_MSEC 30000
+
+typedef struct Token {
+    char *text, *key_id, *session;
+    uint64_t deadline;
+} Token;
+
+typedef struct Slot {
+    const Credential *credential;
+    char *placeholder;         /* NULL until the first token */
+    Token tokens[GENERATIONS]; /* newest first */
+} Slot;
+
+struct Credentials {
+    Slot slots[CREDENTIALS_MAX];
+    size_t n_slots;
+    Scrubber *scrubber;
+    Strv joint_names; /* of credentials that have shared a request */
+};
+
+Credentials *credentials_new(const Policy *policy) {
+    Credentials *credentials = xcalloc(1, sizeof(*credentials));
+
+    for (size_t i = 0; i < policy->credentials.count; i++)
+        if (!policy->credentials.items[i].expose)
+            credentials->slots[credentials->n_slots++].credential = &policy->credentials.items[i];
+    if (credentials->n_slots > 0)
+        credentials->scrubber = scrubber_new();
+    return credentials;
+}
+
+static void token_clear(Token *token) {
+    wipe(token->text);
+    wipe(token->session);
+    free(token->key_id);
+}
+
+void credentials_free(Credentials *credentials) {
+    if (!credentials)
+        return;
+    for (size_t i = 0; i < credentials->n_slots; i++) {
+        for (size_t age = 0; age < GENERATIONS; age++)
+            token_clear(&credentials->slots[i].tokens[age]);
+        free(credentials->slots[i].placeholder);
+    }
+    scrubber_free(credentials->scrubber);
+    strv_clear(&credentials->joint_names);
+    free(credentials);
+}
+
+static void teach_scrubber(Credentials *credentials) {
+    scrubber_reset(credentials->scrubber);
+    for (const Slot *slot = credentials->slots; slot < credentials->slots + credentials->n_slots; slot++)
+        for (const Token *token = slot->tokens; token < slot->tokens + GENERATIONS && token->text; token++) {
+            scrubber_add(credentials->scrubber, token->text, slot->placeholder);
+            if (token->session)
+                scrubber_add(credentials->scrubber, token->session, slot->placeholder);
+        }
+}
+
+static bool is_usable(const char *text) {
+    return text && strlen(text) >= SECRET_LENGTH_MIN && text_is_printable(text);
+}
+
+int credentials_receive(Credentials *credentials, const json_t *message) {
+    const char *name = json_get_string(message, "credential"), *text = json_get_string(message, "token");
+    const char *key_id = json_get_string(message, "key_id"), *session = json_get_string(message, "session");
+    const char *placeholder = json_get_string(message, "placeholder");
+    Slot *slot = credentials->slots, *end = slot + credentials->n_slots;
+
+    while (name && slot < end && !streq(slot->credential->name, name))
+        slot++;
+    if (!name || slot == end || !is_usable(text) || !is_usable(placeholder) ||
+        (slot->credential->type == CREDENTIAL_AWS_STS ? !is_usable(key_id) || !is_usable(session)
+                                                      : !!session))
+        return fail(EBADMSG, "the token helper sent an unusable token");
+
+    string_replace(&slot->placeholder, xstrdup(placeholder));
+    if (!slot->tokens[0].text || !streq(slot->tokens[0].text, text)) {
+        token_clear(&slot->tokens[GENERATIONS - 1]);
+        memmove(slot->tokens + 1, slot->tokens, (GENERATIONS - 1) * sizeof(Token));
+        slot->tokens[0] =
+            (Token){xstrdup(text), key_id ? xstrdup(key_id) : NULL, session ? xstrdup(session) : NULL};
+        teach_scrubber(credentials);
+    }
+    slot->tokens[0].deadline = json_get_number(message, "deadline");
+    return 0;
+}
+
+int credentials_fetch(Credentials *credentials, int tokens_fd) {
+    int r = credentials->n_slots > 0 ? channel_send(tokens_fd, NULL, NULL, 0) : 0;
+
+    for (size_t i = 0; r >= 0 && i < credentials->n_slots; i++)
+        while (r >= 0 && !credentials->slots[i].placeholder) {
+            CLEANUP(message_clear) Message message = {0};
+
+            if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){tokens_fd, POLLIN}, 1, FETCH_TIMEOUT_MSEC)) <= 0)
+                r = fail(ETIMEDOUT, "the token helper does not answer");
+            else if ((r = channel_receive(tokens_fd, &message, 0)) == 0)
+                r = fail(EPIPE, "the token helper has ended");
+            else if (r > 0)
+                r = credentials_receive(credentials, message.body);
+        }
+    return r < 0 ? fail_context(r, "cannot get the run's tokens") : 0;
+}
+
+/* What one request carries of one credential. */
+typedef struct Finding {
+    bool home;         /* the request goes to one of its hosts */
+    Field *field;      /* the placeholder is here, */
+    const char *value; /* or here in the query */
+} Finding;
+
+typedef struct Judgement {
+    Credentials *credentials;
+    const Target *target;
+    Head *request;
+    Finding findings[CREDENTIALS_MAX];
+    const Credential *host_of; /* the first credential that is at home here */
+    CredentialUse use;
+} Judgement;
+
+/* Yields false, as the steps below do once they have refused. */
+PRINTF(3, 4) static bool refuse(Judgement *judgement, const Credential *credential, const char *format, ...) {
+    char reason[1024];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(reason, sizeof(reason), format, arguments);
+    va_end(arguments);
+    judgement->use = (CredentialUse){CREDENTIAL_REFUSED, credential->name, .reason = xstrdup(reason)};
+    return false;
+}
+
+static bool refuse_foreign(Judgement *judgement, const char *kind, const char *place) {
+    return refuse(
+        judgement, judgement->host_of,
+        "the %s %.64s holds a key that this run was not given; on this host only the placeholder of "
+        "credential '%s' is accepted",
+        kind, place, judgement->host_of->name);
+}
+
+static bool refuse_misplaced(Judgement *judgement, const Credential *credential) {
+    return refuse(judgement, credential,
+                  "the placeholder of credential '%s' is swapped only once and only in the %s %s; Header= or "
+                  "Parameter= names another place",
+                  credential->name, credential->header ? "header" : "query parameter",
+                  credential->header ? credential->header : credential->parameter);
+}
+
+/* Servers in the CGI tradition read '_' in a header's name as '-'. */
+static bool names_agree(const char *a, const char *b) {
+    for (; *a && *b; a++, b++)
+        if (tolower((unsigned char)*a) != tolower((unsigned char)*b) &&
+            !(strchr("-_", *a) && strchr("-_", *b)))
+            return false;
+    return *a == *b;
+}
+
+static bool inspect_field(Judgement *judgement, Field *field) {
+    const Credentials *credentials = judgement->credentials;
+    bool guarded = judgement->host_of && field_is(field, "Authorization"), known = guarded;
+
+    for (size_t i = 0; i < credentials->n_slots; i++) {
+        const char *header = credentials->slots[i].credential->header;
+        if (header && names_agree(header, field->name)) {
+            known = true;
+            guarded = guarded || judgement->findings[i].home;
+        }
+    }
+    if (!known || !*field->value)
+        return true;
+
+    for (size_t i = 0; i < credentials->n_slots; i++) {
+        const Slot *slot = &credentials->slots[i];
+        const Credential *credential = slot->credential;
+
+        Carried carried =
+            slot->placeholder ? swap_find(field->value, slot->placeholder, credential->user) : 0;
+        if (carried == CARRIED_NOT)
+            continue;
+        if (!credential->header || !field_is(field, credential->header) || judgement->findings[i].field)
+            return refuse_misplaced(judgement, credential);
+        if (carried == CARRIED_WITH_OTHER && credential->type != CREDENTIAL_AWS_STS)
+            return refuse(
+                judgement, credential,
+                "beside the placeholder of credential '%s' stands what may be another key; if it is "
+                "a user name for Basic, name it in User=",
+                credential->name);
+        judgement->findings[i].field = field;
+        return true;
+    }
+    return !guarded || refuse_foreign(judgement, "header", field->name);
+}
+
+static bool inspect_parameter(Judgement *judgement, const char *name, const char *value, size_t length) {
+    const Credentials *credentials = judgement->credentials;
+    /* RFC 6750 makes this one the equal of Authorization. */
+    bool guarded = judgement->host_of && streq(name, "access_token");
+
+    for (size_t i = 0; i < credentials->n_slots; i++) {
+        const Slot *slot = &credentials->slots[i];
+        const Credential *credential = slot->credential;
+        Finding *finding = &judgement->findings[i];
+
+        if (finding->home && credential->type == CREDENTIAL_AWS_STS &&
+            list_has_word("X-Amz-Credential, AWSAccessKeyId", name))
+            return refuse(judgement, credential,
+                          "a presigned URL cannot be signed again; let the SDK make the request itself");
+        if (!credential->parameter || !names_agree(credential->parameter, name))
+            continue;
+        guarded = guarded || finding->home;
+        if (!slot->placeholder || strlen(slot->placeholder) != length ||
+            memcmp(value, slot->placeholder, length) != 0)
+            continue;
+        if (finding->value || !streq(credential->parameter, name))
+            return refuse_misplaced(judgement, credential);
+        finding->value = value;
+        return true;
+    }
+    return !guarded || refuse_foreign(judgement, "query parameter", name);
+}
+
+static bool inspect(Judgement *judgement) {
+    Head *request = judgement->request;
+
+    for (size_t i = 0; i < request->n_fields; i++)
+        if (!inspect_field(judgement, &request->fields[i]))
+            return false;
+
+    /* Some servers also split a query at semicolons. */
+    for (const char *pair = request->query; pair && *(pair += strspn(pair, "&;"));) {
+        size_t length = strcspn(pair, "&;"), split = strcspn(pair, "&;=");
+        AUTO_FREE char *name = percent_decode(pair, split, ' ');
+
+        if (split + 1 < length && !inspect_parameter(judgement, name, pair + split + 1, length - split - 1))
+            return false;
+        pair += length;
+    }
+    return true;
+}
+
+static const char *join_names(Credentials *credentials, const char *first, const char *second) {
+    AUTO_FREE char *joint = xasprintf("%s %s", first, second);
+
+    STRV_FOREACH (name, &credentials->joint_names)
+        if (streq(name, joint))
+            return name;
+    strv_add(&credentials->joint_names, joint);
+    return credentials->joint_names.items[credentials->joint_names.count - 1];
+}
+
+static bool permit(Judgement *judgement, const Slot *slot, bool has_body) {
+    const Credential *credential = slot->credential;
+    const Rule *rule = rule_list_match(&credential->allow, judgement->target);
+    CredentialUse *use = &judgement->use;
+
+    if (judgement->target->scheme != SCHEME_HTTPS)
+        return refuse(judgement, credential, "credential '%s' never travels unencrypted; use https://",
+                      credential->name);
+    if (!rule) {
+        refuse(judgement, credential, "no Allow= of credential '%s' matches", credential->name);
+        use->lacks_rule = true;
+        return false;
+    }
+    if (slot->tokens[0].deadline && now_usec(CLOCK_BOOTTIME) >= slot->tokens[0].deadline)
+        return refuse(judgement, credential,
+                      "the token of credential '%s' has expired and could not be renewed; the audit says why",
+                      credential->name);
+
+    int r = credential->type == CREDENTIAL_AWS_STS ? sigv4_check(judgement->request, slot->placeholder) : 0;
+    if (r < 0)
+        return refuse(judgement, credential, "%s", failure_message());
+    if (r > 0 && !has_body) {
+        refuse(judgement, credential,
+               "a body over %s can be signed again only if the SDK sends X-Amz-Content-SHA256",
+               format_size(CREDENTIAL_BODY_MAX).text);
+        use->needs_body = true;
+        return false;
+    }
+
+    use->verdict = CREDENTIAL_SWAPPED;
+    use->name =
+        use->name ? join_names(judgement->credentials, use->name, credential->name) : credential->name;
+    use->rule = use->rule ? use->rule : rule;
+    return true;
+}
+
+static void swap(Judgement *judgement, const Slot *slot, const Finding *finding) {
+    Head *request = judgement->request;
+
+    if (finding->field)
+        finding->field->value =
+            swap_value(request, finding->field->value, slot->placeholder, slot->tokens[0].text);
+    if (!finding->value)
+        return;
+
+    /* By position: a copy of the placeholder in another parameter must stay as it is. */
+    AUTO_WIPE char *encoded = percent_encode(slot->tokens[0].text, "");
+    size_t offset = (size_t)(finding->value - request->query), length = strlen(slot->placeholder);
+    const char *query = swap_splice(request, request->query, finding->value, length, encoded);
+    for (Finding *other = judgement->findings; other < judgement->findings + CREDENTIALS_MAX; other++)
+        if (other->value && other != finding) {
+            size_t at = (size_t)(other->value - request->query);
+            other->value = query + (at > offset ? at + strlen(encoded) - length : at);
+        }
+    request->query = query;
+}
+
+static bool is_home(const Credential *credential, const char *host) {
+    for (size_t i = 0; i < credential->allow.count; i++)
+        if (rule_matches_host(&credential->allow.items[i], host))
+            return true;
+    return false;
+}
+
+static CredentialUse judge(Credentials *credentials, const Target *target, Head *request, const uint8_t *body,
+                           size_t size) {
+    Judgement judgement = {credentials, target, request};
+    const Slot *slots = credentials->slots, *signer = NULL;
+    Finding *findings = judgement.findings;
+
+    for (size_t i = credentials->n_slots; i-- > 0;)
+        if ((findings[i].home = is_home(slots[i].credential, target->host)))
+            judgement.host_of = slots[i].credential;
+    if (credentials->n_slots == 0 || !inspect(&judgement))
+        return judgement.use;
+    for (size_t i = 0; i < credentials->n_slots; i++)
+        if ((findings[i].field || findings[i].value) && !permit(&judgement, &slots[i], body))
+            return judgement.use;
+
+    /* Nothing was changed up to here. A signature comes last, because it covers the rest. */
+    for (size_t i = 0; i < credentials->n_slots; i++)
+        if (slots[i].credential->type != CREDENTIAL_AWS_STS)
+            swap(&judgement, &slots[i], &findings[i]);
+        else if (findings[i].field)
+            signer = &slots[i];
+    if (judgement.host_of)
+        judgement.use.filter = reply_filter_new(credentials->scrubber, request);
+    if (signer) {
+        const Token *token = &signer->tokens[0];
+        sigv4_sign(request, &(AwsKeys){token->key_id, token->text, token->session}, time(NULL), body, size);
+    }
+    return judgement.use;
+}
+
+CredentialUse credentials_judge(Credentials *credentials, const Target *target, Head *request) {
+    return judge(credentials, target, request, NULL, 0);
+}
+
+CredentialUse credentials_judge_body(Credentials *credentials, const Target *target, Head *request,
+                                     const uint8_t *body, size_t size) {
+    return judge(credentials, target, request, size > 0 ? body : (const uint8_t *)"", size);
+}

@@ -1,0 +1,53 @@
+#include "credentials/encoding.h"
+
+#include <ctype.h>
+#include <openssl/evp.h>
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "base/text.h"
+
+char *base64_encode(const char *text) {
+    size_t length = strlen(text);
+    char *encoded = xcalloc(length / 3 + 2, 4);
+
+    EVP_EncodeBlock((unsigned char *)encoded, (const unsigned char *)text, (int)length);
+    return encoded;
+}
+
+char *base64_decode(const char *encoded) {
+    size_t length = strlen(encoded), digits = strspn(encoded, ASCII_LETTERS ASCII_DIGITS "+/");
+    AUTO_FREE char *text = xcalloc(length + 1, 1);
+
+    if (!text_only(encoded + digits, "=") ||
+        EVP_DecodeBlock((unsigned char *)text, (const unsigned char *)encoded, (int)length) < 0)
+        return NULL;
+    text[digits * 3 / 4] = 0;
+    return strlen(text) == digits * 3 / 4 ? TAKE(text) : NULL;
+}
+
+char *percent_encode(const char *text, const char *keep) {
+    char *encoded = xcalloc(strlen(text) + 1, 3), *end = encoded;
+
+    for (; *text; text++)
+        if (isalnum((unsigned char)*text) || strchr("-._~", *text) || strchr(keep, *text))
+            *end++ = *text;
+        else
+            end += snprintf(end, 4, "%%%02X", (unsigned char)*text);
+    return encoded;
+}
+
+char *percent_decode(const char *encoded, size_t length, char plus) {
+    char *text = xcalloc(length + 1, 1), *end = text;
+
+    for (size_t i = 0; i < length; i++, end++) {
+        if (encoded[i] == '%' && i + 2 < length && isxdigit((unsigned char)encoded[i + 1]) &&
+            isxdigit((unsigned char)encoded[i + 2]))
+            *end = (char)strtoul((char[]){encoded[i + 1], encoded[i + 2], 0}, NULL, 16);
+        if (*end)
+            i += 2;
+        else if ((*end = encoded[i]) == '+')
+            *end = plus;
+    }
+    return text;
+}
