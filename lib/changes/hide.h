@@ -1,0 +1,9 @@
+#pragma once
+
+/* Hide= patterns, read as in .gitignore: one without an inner slash names a file at any depth, any other
+ * starts at the workspace; a slash at the end asks for a folder; "**" stands for any number of folders. */
+
+#include "base/strv.h"
+
+/* `path` is relative to the workspace. That a folder above it matches is for the caller to notice. */
+bool hide_matches(const Strv *patterns, const char *path, bool is_folder);

@@ -1,0 +1,340 @@
+/* Reads an overlay's upper layer as a list of changed paths.
+ *
+ * Three folders meet at each path: the layer's, the host's ("old"), and the host's folder that showed through
+ * the layer's ("below"). Usually the last two are one, and only the layer's names matter. If the agent
+ * deleted, replaced or renamed the folder they differ, and each name in either is a change. The entries are
+ * their own queue, so depth costs neither stack nor descriptors. */
+
+#include "changes/scan.h"
+
+#include <sys/xattr.h>
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "changes/content.h"
+#include "changes/hide.h"
+#include "changes/origin.h"
+#include "changes/tree.h"
+
+/* What the scan knows of an entry beyond what is stored. */
+typedef struct Note {
+    char *redirect; /* the name that a renamed folder had; from the root if it starts with a slash */
+    uint16_t depth;
+    bool swapped; /* the host put another folder here, or above, during the run */
+} Note;
+
+typedef struct Scan {
+    const SealRequest *request;
+    Changes *changes;
+    Note *notes;
+    size_t names_capacity;
+} Scan;
+
+typedef struct Folder {
+    uint32_t index;
+    const SealTree *tree;
+    char *path, *below_path;
+    int upper_fd, old_fd, below_fd; /* -1 if there is none; below_fd also if it is old_fd */
+    bool in_place;                  /* "below" is "old" */
+} Folder;
+
+static void scan_clear(Scan *scan) {
+    for (size_t i = 0; i < scan->changes->header.n_entries; i++)
+        free(scan->notes[i].redirect);
+    free(scan->notes);
+}
+
+static void folder_clear(Folder *folder) {
+    free(folder->path);
+    free(folder->below_path);
+    closep(&folder->upper_fd);
+    closep(&folder->old_fd);
+    closep(&folder->below_fd);
+}
+
+static int add_entry(Scan *scan, const char *name, const Entry *entry) {
+    Changes *changes = scan->changes;
+    StoreHeader *header = &changes->header;
+    size_t size = strlen(name) + 1;
+
+    if (header->n_entries == CHANGES_ENTRIES_MAX)
+        return fail(E2BIG, "more than %d files changed", CHANGES_ENTRIES_MAX);
+    if (header->names_size + size > scan->names_capacity)
+        changes->names =
+            must(realloc(changes->names, scan->names_capacity = 2 * (header->names_size + size)));
+    memcpy(changes->names + header->names_size, name, size);
+
+    scan->notes = array_grow(scan->notes, header->n_entries, sizeof(Note));
+    if (entry->parent != NO_ENTRY)
+        scan->notes[header->n_entries].depth = (uint16_t)(scan->notes[entry->parent].depth + 1);
+
+    Entry *added = ARRAY_APPEND(changes->entries, header->n_entries);
+    *added = *entry;
+    added->name = (uint32_t)header->names_size;
+    added->source = added->twin = NO_ENTRY;
+    header->names_size += size;
+    return 0;
+}
+
+/* Where on the host a folder's lower half lies, as the overlay would look it up; NULL if it has none. */
+static char *find_below(const Scan *scan, uint32_t index) {
+    const Changes *changes = scan->changes;
+    AUTO_FREE const char **names = xcalloc(scan->notes[index].depth + 1U, sizeof(char *));
+    size_t count = 0, size = 0;
+
+    for (uint32_t i = index; i >= changes->header.n_trees; i = changes->entries[i].parent) {
+        const char *redirect = scan->notes[i].redirect;
+
+        if (changes->entries[i].flags & ENTRY_OPAQUE)
+            return NULL;
+        names[count] = redirect ? redirect + (*redirect == '/') : entry_name(changes, i);
+        size += strlen(names[count++]) + 1;
+        if (redirect && *redirect == '/')
+            break;
+    }
+    if (count == 0)
+        return xstrdup(".");
+
+    char *path = xcalloc(size, 1), *end = path;
+    while (count-- > 0)
+        end = stpcpy(stpcpy(end, names[count]), count > 0 ? "/" : "");
+    return path;
+}
+
+static int open_if_present(int root_fd, const char *path, int *ret_fd) {
+    int fd = tree_open(root_fd, path, O_RDONLY | O_DIRECTORY);
+
+    *ret_fd = fd < 0 ? -1 : fd;
+    return fd < 0 && !error_is_absence(fd) ? fd : 0;
+}
+
+static int read_layer_marks(Scan *scan, const Folder *folder) {
+    char value[PATH_MAX];
+
+    if (fgetxattr(folder->upper_fd, "trusted.overlay.opaque", value, sizeof(value)) == 1 && value[0] == 'y') {
+        scan->changes->entries[folder->index].flags |= ENTRY_OPAQUE;
+        return 0;
+    }
+    ssize_t n = fgetxattr(folder->upper_fd, "trusted.overlay.redirect", value, sizeof(value));
+    if (n > 0)
+        scan->notes[folder->index].redirect = xstrndup(value, (size_t)n);
+    return n < 0 && errno != ENODATA ? fail(errno, "cannot read the overlay's attributes: %m") : 0;
+}
+
+static int folder_open(Scan *scan, Folder *folder) {
+    Entry *entry = &scan->changes->entries[folder->index];
+    int r = 0;
+
+    if (S_ISDIR(entry->new.mode) && (entry->flags & ENTRY_IN_LAYER)) {
+        folder->upper_fd = tree_open(folder->tree->upper_fd, folder->path, O_RDONLY | O_DIRECTORY);
+        r = folder->upper_fd < 0 ? folder->upper_fd : read_layer_marks(scan, folder);
+    }
+    if (r >= 0 && S_ISDIR(entry->old.mode) && !(entry->flags & ENTRY_HIDDEN))
+        r = open_if_present(folder->tree->host_fd, folder->path, &folder->old_fd);
+    if (r < 0 || !S_ISDIR(entry->new.mode))
+        return r;
+
+    folder->below_path = find_below(scan, folder->index);
+    folder->in_place = folder->below_path && streq(folder->below_path, folder->path);
+    if (!folder->below_path || folder->in_place)
+        return 0;
+
+    r = open_if_present(folder->tree->host_fd, folder->below_path, &folder->below_fd);
+    if (folder->below_fd >= 0)
+        entry->flags |= ENTRY_MOVED;
+    else if (scan->notes[folder->index].redirect)
+        entry->flags |= ENTRY_OMITTED; /* the host has since taken the renamed folder away */
+    return r;
+}
+
+/* Whether the agent was kept from `name`: by Hide=, or by being a folder that the workspace's owner cannot
+ * read. Root can, but what root finds there must not end up in the owner's store. */
+static bool is_hidden(const Folder *folder, int dir_fd, const char *path, const char *name, uint32_t mode) {
+    struct stat st, root;
+
+    if (!mode)
+        return false;
+    if (folder->tree->hide && folder->tree->hide->count > 0) {
+        AUTO_FREE char *full = streq(path, ".") ? xstrdup(name) : xasprintf("%s/%s", path, name);
+        if (hide_matches(folder->tree->hide, full, S_ISDIR(mode)))
+            return true;
+    }
+    if (!S_ISDIR(mode) || (mode & S_IROTH) || folder->in_place)
+        return false;
+    return fstatat(dir_fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0 || fstat(folder->tree->host_fd, &root) < 0 ||
+           (root.st_uid != 0 && st.st_uid != root.st_uid && !(st.st_gid == root.st_gid && (mode & S_IRGRP)));
+}
+
+/* Opening a file for writing copies it to the layer, whether or not anything is written. */
+static bool is_mere_copy(const Folder *folder, const char *name, const Entry *entry) {
+    const FileState *old = &entry->old, *new = &entry->new;
+
+    if (!S_ISREG(new->mode) || old->mode != new->mode || old->size != new->size || old->mtime != new->mtime ||
+        new->links != 1)
+        return false;
+
+    AUTO_CLOSE int a = tree_open(folder->upper_fd, name, O_RDONLY),
+                   b = tree_open(folder->old_fd, name, O_RDONLY);
+    return a >= 0 && b >= 0 && content_is_equal(a, b, new->size) && xattrs_are_equal(a, b);
+}
+
+static int read_new_state(const Folder *folder, const char *name, Entry *entry) {
+    struct stat st;
+
+    if (folder->upper_fd >= 0 && fstatat(folder->upper_fd, name, &st, AT_SYMLINK_NOFOLLOW) == 0) {
+        entry->flags |= ENTRY_IN_LAYER;
+        if (!S_ISCHR(st.st_mode) || st.st_rdev != 0)
+            entry->new = file_state(&st);
+        return 0;
+    }
+    if (folder->upper_fd >= 0 && errno != ENOENT)
+        return fail(errno, "cannot look at %s: %m", name);
+
+    int r = tree_stat(folder->below_fd, name, &entry->new);
+    if (is_hidden(folder, folder->below_fd, folder->below_path, name, entry->new.mode))
+        entry->new = (FileState){0};
+    if (entry->new.mode)
+        entry->flags |= ENTRY_MOVED;
+    return r;
+}
+
+static bool changed_during_run(const Scan *scan, const Entry *entry) {
+    return entry->old.mode && entry->old.ctime >= (int64_t)scan->request->started_usec * 1000;
+}
+
+static int scan_name(Scan *scan, const Folder *folder, const char *name) {
+    Entry entry = {.parent = folder->index};
+
+    int r = tree_stat(folder->old_fd, name, &entry.old);
+    if (r >= 0)
+        r = read_new_state(folder, name, &entry);
+    if (r < 0 || (!entry.old.mode && !entry.new.mode && !(entry.flags & ENTRY_IN_LAYER)))
+        return r;
+
+    if ((scan->changes->entries[folder->index].flags & ENTRY_HIDDEN) ||
+        is_hidden(folder, folder->old_fd, folder->path, name, entry.old.mode))
+        entry.flags |= ENTRY_HIDDEN;
+    if (!entry.new.mode && (!entry.old.mode || (entry.flags & ENTRY_HIDDEN)))
+        entry.flags |= ENTRY_SAME;
+    else if (folder->in_place && !(entry.flags & ENTRY_HIDDEN) && is_mere_copy(folder, name, &entry))
+        return 0;
+
+    if (changed_during_run(scan, &entry) || (entry.old.mode && scan->notes[folder->index].swapped) ||
+        (!entry.old.mode && S_ISREG(entry.new.mode) && (entry.flags & ENTRY_IN_LAYER) &&
+         origin_is_gone(folder->upper_fd, name, folder->tree->host_fd)))
+        entry.flags |= ENTRY_RACED;
+    return add_entry(scan, name, &entry);
+}
+
+static void judge_folder(Scan *scan, const Folder *folder) {
+    Entry *entry = &scan->changes->entries[folder->index];
+    int new_fd = folder->upper_fd >= 0 ? folder->upper_fd : folder->below_fd;
+
+    if (folder->old_fd >= 0 && new_fd >= 0 && entry->old.mode == entry->new.mode &&
+        !(entry->flags & ENTRY_OMITTED) &&
+        (entry->parent == NO_ENTRY || xattrs_are_equal(folder->old_fd, new_fd)))
+        entry->flags |= ENTRY_SAME;
+
+    /* The files in a folder that the host moved here keep their old times. */
+    if (entry->parent != NO_ENTRY && folder->old_fd >= 0)
+        scan->notes[folder->index].swapped =
+            folder->in_place ? origin_differs(folder->upper_fd, folder->old_fd)
+                             : scan->notes[entry->parent].swapped ||
+                                   (changed_during_run(scan, entry) && entry->old.ctime != entry->old.mtime);
+}
+
+static int scan_folder(Scan *scan, uint32_t index) {
+    Changes *changes = scan->changes;
+    CLEANUP(strv_clear) Strv names = {0};
+    CLEANUP(folder_clear)
+    Folder folder = {
+        .index = index,
+        .tree = &scan->request->trees[entry_tree(changes, index)],
+        .path = entry_path(changes, index),
+        .upper_fd = -1,
+        .old_fd = -1,
+        .below_fd = -1,
+    };
+
+    int r = folder_open(scan, &folder);
+    const int listed[] = {folder.upper_fd, folder.in_place ? -1 : folder.old_fd, folder.below_fd};
+    for (size_t i = 0; r >= 0 && i < ELEMENTS(listed); i++)
+        if (listed[i] >= 0)
+            r = tree_list(listed[i], &names);
+    if (r < 0)
+        return r;
+
+    if (names.count > 0 && scan->notes[index].depth == CHANGES_DEPTH_MAX) {
+        changes->entries[index].flags |= ENTRY_OMITTED;
+        return 0;
+    }
+    judge_folder(scan, &folder);
+    names_sort(&names);
+
+    uint32_t first = (uint32_t)changes->header.n_entries;
+    for (size_t i = 0; r >= 0 && i < names.count; i++)
+        r = scan_name(scan, &folder, names.items[i]);
+    changes->entries[index].first_child = first;
+    changes->entries[index].n_children = (uint32_t)changes->header.n_entries - first;
+    return r;
+}
+
+/* The place that a moved file left is a change too, so it has an entry, unless the host interfered. */
+static void find_source(const Scan *scan, uint32_t index) {
+    const Changes *changes = scan->changes;
+    Entry *entry = &changes->entries[index];
+    uint32_t from = changes->entries[entry->parent].source;
+
+    if (scan->notes[index].redirect) {
+        AUTO_FREE char *path = find_below(scan, index);
+        entry->source = path ? entry_find(changes, entry_tree(changes, index), path) : NO_ENTRY;
+    } else if (from != NO_ENTRY)
+        entry->source = entry_child(changes, from, entry_name(changes, index));
+
+    if (entry->source == NO_ENTRY || entry->source < changes->header.n_trees ||
+        ((changes->entries[entry->source].old.mode ^ entry->new.mode) & S_IFMT)) {
+        entry->source = NO_ENTRY;
+        entry->flags = (entry->flags & ~(uint32_t)(ENTRY_MOVED | ENTRY_SAME)) | ENTRY_OMITTED;
+    } else if (!(entry->flags & ENTRY_IN_LAYER))
+        entry->new = changes->entries[entry->source].old;
+}
+
+/* A folder that holds a hidden file stays when the agent deletes it. */
+static void spare_hidden(const Changes *changes, uint32_t index) {
+    const Entry *entry = &changes->entries[index];
+    Entry *parent = &changes->entries[entry->parent];
+
+    if (!(entry->flags & ENTRY_HIDDEN) || !entry->old.mode || S_ISDIR(parent->new.mode))
+        return;
+    parent->flags |= parent->new.mode ? ENTRY_HIDDEN : ENTRY_HIDDEN | ENTRY_SAME;
+}
+
+int changes_scan(const SealRequest *request, Changes *changes) {
+    CLEANUP(scan_clear) Scan scan = {.request = request, .changes = changes};
+    int r = 0;
+
+    for (size_t i = 0; r >= 0 && i < request->n_trees; i++) {
+        Entry root = {.parent = NO_ENTRY, .flags = ENTRY_IN_LAYER};
+
+        if ((r = tree_stat(request->trees[i].host_fd, "", &root.old)) < 0 ||
+            (r = tree_stat(request->trees[i].upper_fd, "", &root.new)) < 0)
+            return r;
+        if (changed_during_run(&scan, &root))
+            root.flags |= ENTRY_RACED;
+        r = add_entry(&scan, request->trees[i].path, &root);
+    }
+    for (uint32_t i = 0; r >= 0 && i < changes->header.n_entries; i++)
+        if (S_ISDIR(changes->entries[i].old.mode) || S_ISDIR(changes->entries[i].new.mode))
+            r = scan_folder(&scan, i);
+    if (r < 0)
+        return r;
+
+    for (uint32_t i = changes->header.n_trees; i < changes->header.n_entries; i++)
+        if (changes->entries[i].flags & ENTRY_MOVED)
+            find_source(&scan, i);
+    for (uint32_t i = (uint32_t)changes->header.n_entries; i-- > changes->header.n_trees;)
+        spare_hidden(changes, i);
+    return 0;
+}
