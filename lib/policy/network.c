@@ -2,9 +2,12 @@
 
 #include "base/alloc.h"
 #include "base/fail.h"
+#include "base/text.h"
 #include "policy/policy.h"
 
 #define PREFIXES_MAX 256
+#define PORTS_MAX 16
+#define DNS_PORT 53
 
 static int key_prefixes(Policy *policy, const Setting *setting, void *field) {
     CLEANUP(strv_clear) Strv words = {0};
@@ -23,16 +26,159 @@ static int key_prefixes(Policy *policy, const Setting *setting, void *field) {
     return r;
 }
 
+static int key_range(Policy *policy, const Setting *setting, void *field) {
+    Prefix *range = field;
+
+    *range = (Prefix){0};
+    if (!*setting->value)
+        return 0;
+    int r = prefix_parse(setting->value, range);
+    if (r < 0)
+        return r;
+
+    uint8_t first = range->address.bytes[0];
+    if (range->address.family != AF_INET || range->length < 8 || range->length > 24)
+        return fail(EINVAL, "'%s' is not an IPv4 range from /8 to /24", setting->value);
+    if (first == 0 || first == 127 || first >= 224)
+        return fail(EINVAL, "'%s' is not a range that programs can connect to", setting->value);
+    return 0;
+}
+
+static int key_audit_max(Policy *policy, const Setting *setting, void *field) {
+    uint64_t *bytes = field;
+
+    *bytes = 0;
+    if (!*setting->value)
+        return 0;
+    int r = parse_size(setting->value, bytes);
+    return r >= 0 && *bytes < 64 * KIB ? fail(ERANGE, "'%s' is less than 64K", setting->value) : r;
+}
+
+/* PORT, or HOST_PORT:INNER_PORT. */
+static int parse_ports(char *text, PortPair *ret) {
+    char *colon = strchr(text, ':');
+    uint64_t host, inner;
+
+    if (colon)
+        *colon = 0;
+    if (parse_number(text, 1, UINT16_MAX, &host) < 0 ||
+        parse_number(colon ? colon + 1 : text, 2, UINT16_MAX, &inner) < 0)
+        return fail_context(EINVAL, "write PORT or HOST_PORT:INNER_PORT");
+    if (inner == DNS_PORT)
+        return fail(EINVAL, "inside a run, port %d belongs to the DNS stub", DNS_PORT);
+    *ret = (PortPair){(uint16_t)host, (uint16_t)inner};
+    return 0;
+}
+
+static int key_ports(Policy *policy, const Setting *setting, void *field) {
+    const NetworkPolicy *network = &policy->network;
+    CLEANUP(strv_clear) Strv words = {0};
+    PortList *list = field;
+    PortPair pair;
+
+    if (!*setting->value) {
+        free(list->items);
+        *list = (PortList){0};
+    }
+    int r = strv_split(&words, setting->value);
+    for (size_t i = 0; r >= 0 && i < words.count && (r = parse_ports(words.items[i], &pair)) >= 0; i++) {
+        const PortPair *same = port_list_find(list, pair.inner);
+
+        if (same && same->host == pair.host)
+            continue;
+        if (port_list_find(&network->host_ports, pair.inner) ||
+            port_list_find(&network->published, pair.inner))
+            return fail(EEXIST, "another HostPort= or Publish= has the inner port %u", pair.inner);
+        if (list->count == PORTS_MAX)
+            return fail(E2BIG, "more than %d ports", PORTS_MAX);
+        *ARRAY_APPEND(list->items, list->count) = pair;
+    }
+    return r;
+}
+
+static int key_proxy(Policy *policy, const Setting *setting, void *field) {
+    const char *url = setting->value, *rest = text_after(url, "http://");
+    UpstreamProxy *proxy = field;
+    uint64_t port;
+
+    string_replace(&proxy->host, NULL);
+    if (!*url)
+        return 0;
+    if (strchr(url, '@'))
+        return fail(EINVAL, "a policy holds no password; put USER:PASSWORD in UpstreamProxySecret=");
+
+    AUTO_FREE char *host = xstrdup(rest ? rest : url);
+    if (text_ends_with(host, "/"))
+        host[strlen(host) - 1] = 0;
+    char *colon = strrchr(host, ':');
+    if (colon)
+        *colon = 0;
+    host_name_normalise(host);
+    if (!colon || !host_name_is_valid(host) || parse_number(colon + 1, 1, UINT16_MAX, &port) < 0)
+        return fail(EINVAL, "'%s' is not of the form http://HOST:PORT", url);
+    proxy->host = TAKE(host);
+    proxy->port = (uint16_t)port;
+    return 0;
+}
+
+static int key_hosts(Policy *policy, const Setting *setting, void *field) {
+    CLEANUP(strv_clear) Strv words = {0};
+    RuleList *list = field;
+
+    if (!*setting->value)
+        rule_list_clear(list);
+    int r = strv_split(&words, setting->value);
+    for (size_t i = 0; r >= 0 && i < words.count; i++) {
+        if (strpbrk(words.items[i], " /:,"))
+            return fail(EINVAL, "'%s' is neither a host nor *.DOMAIN; put blanks between them",
+                        words.items[i]);
+        if (list->count == POLICY_RULES_MAX)
+            return fail(E2BIG, "more than %d hosts", POLICY_RULES_MAX);
+        r = rule_parse(words.items[i], true, ARRAY_APPEND(list->items, list->count));
+    }
+    return r;
+}
+
 static const Key keys[] = {
     {"Allow", key_allow, offsetof(NetworkPolicy, allow)},
     {"Deny", key_deny, offsetof(NetworkPolicy, deny)},
     {"AllowPrivate", key_prefixes, offsetof(NetworkPolicy, allow_private)},
     {"TrustCA", key_paths, offsetof(NetworkPolicy, trust_ca)},
+    {"UpstreamProxy", key_proxy, offsetof(NetworkPolicy, proxy)},
+    {"UpstreamProxySecret", key_string, offsetof(NetworkPolicy, proxy.secret)},
+    {"UpstreamProxyExcept", key_hosts, offsetof(NetworkPolicy, proxy.except)},
+    {"HostPort", key_ports, offsetof(NetworkPolicy, host_ports)},
+    {"Publish", key_ports, offsetof(NetworkPolicy, published)},
+    {"AddressRange", key_range, offsetof(NetworkPolicy, range)},
+    {"AuditMax", key_audit_max, offsetof(NetworkPolicy, audit_max)},
     {NULL},
 };
 
 bool network_is_used(const NetworkPolicy *network) {
-    return network->allow.count > 0;
+    return network->allow.count > 0 || network->host_ports.count > 0 || network->published.count > 0;
+}
+
+bool network_uses_proxy(const NetworkPolicy *network, const char *host) {
+    for (size_t i = 0; i < network->proxy.except.count; i++)
+        if (rule_matches_host(&network->proxy.except.items[i], host))
+            return false;
+    return network->proxy.host;
+}
+
+Prefix network_range(const NetworkPolicy *network) {
+    /* Set aside for benchmarks (RFC 2544), so no real server has one. */
+    return network->range.length ? network->range : (Prefix){{AF_INET, {198, 18}}, 15};
+}
+
+uint64_t network_audit_max(const NetworkPolicy *network) {
+    return network->audit_max ? network->audit_max : 512 * MIB;
+}
+
+const PortPair *port_list_find(const PortList *list, uint16_t inner) {
+    for (size_t i = 0; i < list->count; i++)
+        if (list->items[i].inner == inner)
+            return &list->items[i];
+    return NULL;
 }
 
 const Rule **policy_allow_rules(const Policy *policy) {
@@ -46,13 +192,17 @@ const Rule **policy_allow_rules(const Policy *policy) {
     return rules;
 }
 
-static int verify(Policy *policy) {
+static int verify_rules(const Policy *policy) {
     AUTO_FREE const Rule **rules = policy_allow_rules(policy);
+    Prefix range = network_range(&policy->network);
 
     for (const Rule **at = rules; *at; at++) {
         const Rule *rule = *at;
         Address address;
 
+        if (address_parse(rule->host, &address) && prefix_contains(&range, &address))
+            return fail(EINVAL, "%s: %s is among the run's made-up addresses; move those with AddressRange=",
+                        rule->origin, rule->host);
         if (address_parse(rule->host, &address) && address_is_private(&address) &&
             !prefix_list_contains(&policy->network.allow_private, &address))
             return fail(EINVAL,
@@ -69,8 +219,31 @@ static int verify(Policy *policy) {
     return 0;
 }
 
+static int verify(Policy *policy) {
+    const NetworkPolicy *network = &policy->network;
+    const char *secret = network->proxy.secret;
+
+    if (secret && !network->proxy.host)
+        return fail(EINVAL, "[Network]: UpstreamProxySecret= needs UpstreamProxy=");
+    if (secret && secret[0] != '/' && !name_is_valid(secret))
+        return fail(EINVAL,
+                    "[Network]: UpstreamProxySecret= takes an absolute path, or a name of " NAME_RULE);
+    if (network->published.count > 0 && policy->limits.upload_max != UNLIMITED)
+        return fail(EINVAL,
+                    "[Network]: what leaves through Publish= is not counted, so UploadMax= cannot hold");
+    return verify_rules(policy);
+}
+
 static void *open_section(Policy *policy, const Setting *setting) {
     return &policy->network;
+}
+
+static void describe_ports(json_t *object, const char *key, const PortList *list) {
+    CLEANUP(strv_clear) Strv words = {0};
+
+    for (size_t i = 0; i < list->count; i++)
+        strv_take(&words, xasprintf("%u:%u", list->items[i].host, list->items[i].inner));
+    describe_words(object, key, &words);
 }
 
 static void describe(const Policy *policy, json_t *object) {
@@ -83,6 +256,19 @@ static void describe(const Policy *policy, json_t *object) {
     describe_rules(object, "Deny", &network->deny);
     describe_words(object, "AllowPrivate", &ranges);
     describe_words(object, "TrustCA", &network->trust_ca);
+    describe_ports(object, "HostPort", &network->host_ports);
+    describe_ports(object, "Publish", &network->published);
+    if (network->proxy.host) {
+        AUTO_FREE char *url = xasprintf("http://%s:%u", network->proxy.host, network->proxy.port);
+        describe_string(object, "UpstreamProxy", url);
+        describe_string(object, "UpstreamProxySecret", network->proxy.secret);
+        describe_rules(object, "UpstreamProxyExcept", &network->proxy.except);
+    }
+    if (policy_has_network(policy)) {
+        Prefix range = network_range(network);
+        describe_string(object, "AddressRange", prefix_format(&range).text);
+        describe_string(object, "AuditMax", format_size(network_audit_max(network)).text);
+    }
 }
 
 static void clear(Policy *policy) {
@@ -92,6 +278,11 @@ static void clear(Policy *policy) {
     rule_list_clear(&network->deny);
     free(network->allow_private.items);
     strv_clear(&network->trust_ca);
+    free(network->proxy.host);
+    free(network->proxy.secret);
+    rule_list_clear(&network->proxy.except);
+    free(network->host_ports.items);
+    free(network->published.items);
 }
 
 const Section network_section = {

@@ -3,15 +3,42 @@
 #include "policy/section.h"
 #include "rules/address.h"
 
+typedef struct UpstreamProxy {
+    char *host; /* NULL: none */
+    uint16_t port;
+    char *secret; /* USER:PASSWORD, as a name in systemd's credential store or an absolute path; or NULL */
+    RuleList except;
+} UpstreamProxy;
+
+/* A port of the host's loopback, and the port of the run's loopback that it is joined to. */
+typedef struct PortPair {
+    uint16_t host, inner;
+} PortPair;
+
+typedef struct PortList {
+    PortPair *items;
+    size_t count;
+} PortList;
+
 typedef struct NetworkPolicy {
     RuleList allow, deny;
     PrefixList allow_private;
     Strv trust_ca; /* paths */
+    UpstreamProxy proxy;
+    PortList host_ports, published;
+    /* Zero for the default: read them with the functions below. */
+    Prefix range;
+    uint64_t audit_max;
 } NetworkPolicy;
 
 extern const Section network_section;
 
 bool network_is_used(const NetworkPolicy *network);
+bool network_uses_proxy(const NetworkPolicy *network, const char *host);
+/* Where the DNS stub takes its made-up addresses from. */
+Prefix network_range(const NetworkPolicy *network);
+uint64_t network_audit_max(const NetworkPolicy *network);
+const PortPair *port_list_find(const PortList *list, uint16_t inner);
 
 /* The allowing rules of [Network] and of every credential, as a list of pointers that ends with NULL. */
 const Rule **policy_allow_rules(const Policy *policy);

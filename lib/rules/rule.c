@@ -27,6 +27,10 @@ const char *scheme_name(Scheme scheme) {
     return schemes[scheme].name;
 }
 
+uint16_t scheme_port(Scheme scheme) {
+    return schemes[scheme].port;
+}
+
 bool host_name_is_valid(const char *name) {
     if (strlen(name) > 253)
         return false;
@@ -38,6 +42,13 @@ bool host_name_is_valid(const char *name) {
         if (*name != '.')
             return *name == 0;
     }
+}
+
+void host_name_normalise(char *name) {
+    for (char *c = name; *c; c++)
+        *c = (char)tolower((unsigned char)*c);
+    if (text_ends_with(name, "."))
+        name[strlen(name) - 1] = 0;
 }
 
 static int parse_methods(char *text, Rule *rule) {
@@ -69,10 +80,7 @@ static int parse_scheme(const char *text, Rule *rule) {
 static int parse_host(char *host, Rule *rule) {
     Address address;
 
-    for (char *c = host; *c; c++)
-        *c = (char)tolower((unsigned char)*c);
-    if (text_ends_with(host, "."))
-        host[strlen(host) - 1] = 0;
+    host_name_normalise(host);
     rule->wildcard = text_after(host, "*.");
     rule->host = xstrdup(rule->wildcard ? host + 2 : host);
 

@@ -33,6 +33,8 @@ typedef struct RuleList {
 } RuleList;
 
 const char *scheme_name(Scheme scheme);
+/* The port that goes without saying, or 0. */
+uint16_t scheme_port(Scheme scheme);
 
 static inline bool scheme_is_tunnel(Scheme scheme) {
     return scheme == SCHEME_TLS || scheme == SCHEME_TCP;
@@ -40,6 +42,8 @@ static inline bool scheme_is_tunnel(Scheme scheme) {
 
 /* A lower-case DNS name without a final dot. */
 bool host_name_is_valid(const char *name);
+/* Lowers the case and drops a final dot. */
+void host_name_normalise(char *name);
 
 /* Refuses a rule that could never match. `origin` is left NULL. */
 int rule_parse(const char *text, bool deny, Rule *ret);

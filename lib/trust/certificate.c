@@ -199,6 +199,9 @@ static int sign(const Issuer *issuer, const Der *subject, const EC_KEY *key, con
 }
 
 int trust_make_ca(const char *run, char **ret_key_pem, char **ret_certificate_pem) {
+    /* Reading openssl.cnf would take twice as long as all the rest. */
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, NULL);
+
     CLEANUP(EC_KEY_freep) EC_KEY *key = generate_key();
     AUTO_FREE char *name = xasprintf("unitbox run %s", run);
     Issuer issuer = {.key = key, .subject = encode_name(name)};
