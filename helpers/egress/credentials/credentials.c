@@ -85,7 +85,7 @@ static void teach_scrubber(Credentials *credentials) {
 }
 
 static bool is_usable(const char *text) {
-    return text && strlen(text) >= SECRET_LENGTH_MIN && text_is_printable(text);
+    return text && strlen(text) >= TOKEN_LENGTH_MIN && text_is_printable(text);
 }
 
 int credentials_receive(Credentials *credentials, const json_t *message) {

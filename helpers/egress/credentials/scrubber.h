@@ -5,8 +5,6 @@
 
 #include "credentials/credentials.h"
 
-#define SECRET_LENGTH_MIN 8
-
 typedef struct Scrubber Scrubber;
 
 Scrubber *scrubber_new(void);

@@ -15,7 +15,12 @@ static inline void wipe(char *secret) {
 DEFINE_CLEANUP(char *, wipe)
 #define AUTO_WIPE CLEANUP(wipep)
 
+/* Shorter ones would turn up in replies by chance, and be scrubbed from them. */
+#define TOKEN_LENGTH_MIN 8
+
 char *base64_encode(const char *text);
+/* RFC 7515's, without padding. */
+char *base64url_encode(const void *bytes, size_t size);
 /* NULL unless it is base64 of text without a NUL. */
 char *base64_decode(const char *encoded);
 

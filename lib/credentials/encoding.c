@@ -7,11 +7,23 @@
 #include "base/alloc.h"
 #include "base/text.h"
 
-char *base64_encode(const char *text) {
-    size_t length = strlen(text);
-    char *encoded = xcalloc(length / 3 + 2, 4);
+static char *encode(const void *bytes, size_t size) {
+    char *encoded = xcalloc(size / 3 + 2, 4);
 
-    EVP_EncodeBlock((unsigned char *)encoded, (const unsigned char *)text, (int)length);
+    EVP_EncodeBlock((unsigned char *)encoded, bytes, (int)size);
+    return encoded;
+}
+
+char *base64_encode(const char *text) {
+    return encode(text, strlen(text));
+}
+
+char *base64url_encode(const void *bytes, size_t size) {
+    char *encoded = encode(bytes, size);
+
+    *strchrnul(encoded, '=') = 0;
+    for (char *c = encoded; (c = strpbrk(c, "+/"));)
+        *c = *c == '+' ? '-' : '_';
     return encoded;
 }
 

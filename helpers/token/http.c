@@ -1,0 +1,212 @@
+#include "http.h"
+
+#include <curl/curl.h>
+#include <sys/param.h>
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "config.h"
+#include "credentials/encoding.h"
+#include "trust/trust.h"
+
+/* GitHub describes each of up to 500 repositories. */
+#define REPLY_SIZE_MAX (8 * MIB)
+
+DEFINE_CLEANUP(struct curl_slist *, curl_slist_free_all)
+
+struct Http {
+    CURL *curl;
+    char *roots;
+    char error[CURL_ERROR_SIZE];
+};
+
+int http_init(void) {
+    return curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK ? 0 : fail(EIO, "cannot start libcurl");
+}
+
+/* Parsing the host's bundle takes longer than a whole start; its folder of hashed names is read on demand. */
+static int make_roots(const Minter *minter, char **ret) {
+    const char *extra = json_get_string(minter->orders, "trust_ca"), *bundle = trust_host_bundle();
+    AUTO_FREE char *host = NULL;
+
+    if (bundle && !curl_version_info(CURLVERSION_NOW)->capath) {
+        int r = file_read(AT_FDCWD, bundle, 16 * MIB, &host, NULL);
+        if (r < 0)
+            return r;
+    }
+    *ret = xasprintf("%s%s", extra ? extra : "", host ? host : "");
+    return 0;
+}
+
+static int http_open(Minter *minter) {
+    char *roots;
+
+    int r = make_roots(minter, &roots);
+    if (r < 0)
+        return r;
+    minter->http = xcalloc(1, sizeof(Http));
+    minter->http->curl = must(curl_easy_init());
+    minter->http->roots = roots;
+    return 0;
+}
+
+void http_free(Http *http) {
+    if (!http)
+        return;
+    curl_easy_cleanup(http->curl);
+    free(http->roots);
+    free(http);
+}
+
+static size_t receive(char *data, size_t one, size_t size, void *userdata) {
+    HttpReply *reply = userdata;
+
+    if (reply->size + size > REPLY_SIZE_MAX)
+        return 0;
+    reply->text = must(realloc(reply->text, reply->size + size + 1));
+    *(char *)mempcpy(reply->text + reply->size, data, size) = 0;
+    reply->size += size;
+    return size;
+}
+
+static void configure(Http *http, const char *url, HttpReply *reply) {
+    CURL *curl = http->curl;
+
+    curl_easy_setopt(curl, CURLOPT_URL, url);
+    curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "https");
+    curl_easy_setopt(curl, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
+    curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    curl_easy_setopt(curl, CURLOPT_CAINFO, NULL);
+    if (*http->roots)
+        curl_easy_setopt(curl, CURLOPT_CAINFO_BLOB, (&(struct curl_blob){http->roots, strlen(http->roots)}));
+    curl_easy_setopt(curl, CURLOPT_PROXY, "");
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)CALL_TIMEOUT_MSEC);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "unitbox/" UNITBOX_VERSION);
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, http->error);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, reply);
+}
+
+static CURLcode perform(Minter *minter, const HttpRequest *request, HttpReply *reply) {
+    CLEANUP(curl_slist_free_allp) struct curl_slist *headers = NULL;
+    AUTO_FREE char *body = request->json ? json_format(request->json) : NULL;
+    CURL *curl = minter->http->curl;
+
+    configure(minter->http, request->url, reply);
+    for (size_t i = 0; i < ELEMENTS(request->headers); i++)
+        if (request->headers[i])
+            headers = must(curl_slist_append(headers, request->headers[i]));
+    if (request->json)
+        headers = must(curl_slist_append(headers, "Content-Type: application/json"));
+    if (request->form)
+        string_replace(&body, strv_join(request->form, "&"));
+    if (body)
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body);
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
+
+    if (request->aws_region) {
+        AUTO_FREE char *provider = xasprintf("aws:amz:%s:sts", request->aws_region);
+        curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, provider);
+        curl_easy_setopt(curl, CURLOPT_USERNAME, minter->credential->access_key_id);
+        curl_easy_setopt(curl, CURLOPT_PASSWORD, minter->secret);
+    }
+
+    curl_off_t seconds = 0;
+    CURLcode code = curl_easy_perform(curl);
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &reply->status);
+    curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &seconds);
+    minter->retry_after = (uint64_t)MIN(MAX(seconds, 0), 3600) * USEC_PER_SEC;
+    /* Drops its copies of the secrets, and keeps the connection. */
+    curl_easy_reset(curl);
+    return code;
+}
+
+static bool may_pass(CURLcode code) {
+    static const CURLcode passing[] = {CURLE_COULDNT_RESOLVE_PROXY,
+                                       CURLE_COULDNT_RESOLVE_HOST,
+                                       CURLE_COULDNT_CONNECT,
+                                       CURLE_OPERATION_TIMEDOUT,
+                                       CURLE_SSL_CONNECT_ERROR,
+                                       CURLE_GOT_NOTHING,
+                                       CURLE_SEND_ERROR,
+                                       CURLE_RECV_ERROR,
+                                       CURLE_PARTIAL_FILE};
+
+    for (size_t i = 0; i < ELEMENTS(passing); i++)
+        if (code == passing[i])
+            return true;
+    return false;
+}
+
+/* Only the members that are meant for people: the rest of a reply could hold anything. */
+static char *find_reason(const HttpReply *reply) {
+    static const char *const members[] = {"error", "error_description", "message"};
+    static const char *const elements[] = {"Code", "Message"};
+    CLEANUP(strv_clear) Strv parts = {0};
+
+    for (size_t i = 0; i < ELEMENTS(members); i++)
+        if (json_get_string(reply->json, members[i]))
+            strv_add(&parts, json_get_string(reply->json, members[i]));
+    strv_from_json(&parts, json_object_get(reply->json, "errors"));
+    for (size_t i = 0; !reply->json && i < ELEMENTS(elements); i++) {
+        char *text = xml_text(reply->text, elements[i]);
+        if (text)
+            strv_take(&parts, text);
+    }
+    return strv_join(&parts, ": ");
+}
+
+int http_call(Minter *minter, const HttpRequest *request, HttpReply *reply) {
+    *reply = (HttpReply){.text = xstrdup("")};
+    int r = minter->http ? 0 : http_open(minter);
+    if (r < 0)
+        return r;
+
+    int shown = (int)strcspn(request->url, "?");
+    CURLcode code = perform(minter, request, reply);
+    if (code == CURLE_WRITE_ERROR)
+        return fail(EFBIG, "%.*s sent more than %s", shown, request->url, format_size(REPLY_SIZE_MAX).text);
+    if (code != CURLE_OK)
+        return fail(may_pass(code) ? EAGAIN : ECONNREFUSED, "cannot reach %.*s: %s%s", shown, request->url,
+                    *minter->http->error ? minter->http->error : curl_easy_strerror(code),
+                    code == CURLE_PEER_FAILED_VERIFICATION ? "; a private CA needs TrustCA= in [Network]"
+                                                           : "");
+
+    json_parse(reply->text, reply->size, &reply->json);
+    if (reply->status / 100 == 2)
+        return 0;
+
+    AUTO_FREE char *reason = find_reason(reply), *quote = minter_quote(minter, reason);
+    /* GitHub's rate limit is a 403 with Retry-After, and STS's a 400. */
+    bool later = reply->status == 429 || reply->status >= 500 || minter->retry_after > 0 ||
+                 text_after(reason, "Throttling");
+    return fail(later ? EAGAIN : EACCES, "%.*s answered %ld%s%s", shown, request->url, reply->status,
+                *quote ? ": " : "", quote);
+}
+
+void http_reply_clear(HttpReply *reply) {
+    free(reply->text);
+    json_decref(reply->json);
+    *reply = (HttpReply){0};
+}
+
+void form_add(Strv *form, const char *name, const char *value) {
+    AUTO_FREE char *encoded = value ? percent_encode(value, "") : NULL;
+
+    if (encoded)
+        strv_take(form, xasprintf("%s=%s", name, encoded));
+}
+
+char *xml_text(const char *xml, const char *element) {
+    AUTO_FREE char *tag = xasprintf("<%s>", element);
+
+    const char *start = strstr(xml, tag);
+    if (!start)
+        return NULL;
+    start += strlen(tag);
+    return xstrndup(start, strcspn(start, "<"));
+}

@@ -1,0 +1,71 @@
+#pragma once
+
+/* What a type of credential has to provide. Its functions may block. They fail with -EAGAIN if the same call
+ * may succeed later; keeper.c does the retrying, the auditing and all else.
+ *
+ * Nothing here wipes by hand: the unit has malloc overwrite all that is freed, in libcurl and OpenSSL too. */
+
+#include "policy/policy.h"
+
+#define CALL_TIMEOUT_MSEC 10000
+#define SECRET_SIZE_MAX (32 * KIB)
+
+typedef struct Token {
+    char *text;
+    char *key_id, *session; /* for AWS, where `text` is the secret key */
+    json_t *variables;      /* for the agent, or NULL */
+    /* Set as soon as something exists at the issuer, so that it is revoked even if minting then fails. */
+    char *handle;
+    char *scope;       /* for the audit, or NULL */
+    uint64_t lifetime; /* microseconds from the start of the call; 0: unknown */
+} Token;
+
+typedef struct Http Http;
+
+/* One credential's way to its issuer. */
+typedef struct Minter {
+    const Credential *credential;
+    const Policy *policy;
+    const json_t *orders;
+    Http *http;
+    /* These last for one call. */
+    const char *secret, *subject_token;
+    Strv hidden;          /* what no message may repeat */
+    uint64_t retry_after; /* microseconds, if the issuer said */
+} Minter;
+
+typedef struct Issuer {
+    int (*mint)(Minter *minter, Token *token);
+    /* Optional: asks that the same token last for `*lifetime` from now, and stores what was granted. */
+    int (*extend)(Minter *minter, const char *handle, uint64_t *lifetime);
+    /* Needed if mint() sets a handle. A token that is dead already counts as revoked. */
+    int (*revoke)(Minter *minter, const char *handle);
+} Issuer;
+
+extern const Issuer oauth2_issuer, jwt_issuer, github_app_issuer, vault_issuer, aws_sts_issuer, exec_issuer;
+
+const Issuer *issuer_of(const Credential *credential);
+void token_clear(Token *token);
+
+/* For the types. */
+
+/* Keeps `owned` out of messages and frees it after the call. Returns it. */
+const char *minter_hide(Minter *minter, char *owned);
+
+/* The start of what an issuer said, on one line and without anything hidden. */
+char *minter_quote(const Minter *minter, const char *text);
+
+/* "iat", "exp" and a new "jti", for a JWT that lasts at least `lifetime`. */
+json_t *claims_new(uint64_t lifetime);
+
+/* Seconds as a number or a string; 0 if absent. */
+int lifetime_from_seconds(const json_t *seconds, uint64_t *ret);
+/* The time left until an RFC 3339 time, which may be NULL. */
+int lifetime_from_time(const char *text, uint64_t *ret);
+
+/* Fails if `granted` has a word that neither `asked` nor `implied` has. `what` names the kind of word. */
+int check_not_wider(const char *what, const Strv *granted, const Strv *asked, const Strv *implied);
+
+json_t *json_from_strv(const Strv *words);
+/* Takes NULL for a missing array. */
+void strv_from_json(Strv *words, const json_t *array);

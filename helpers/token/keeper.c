@@ -1,0 +1,406 @@
+#include "keeper.h"
+
+#include <openssl/sha.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/param.h>
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "credentials/encoding.h"
+#include "http.h"
+#include "ledger.h"
+
+#define TOKEN_LENGTH_MAX (16 * KIB)
+#define ATTEMPTS_MAX 5
+#define FIRST_PAUSE (200 * USEC_PER_MSEC)
+#define LONGEST_PAUSE (30 * USEC_PER_SEC)
+/* No attempt starts later than this after the first. */
+#define PATIENCE (15 * USEC_PER_SEC)
+
+typedef enum Action {
+    MINT,
+    EXTEND,
+    REVOKE,
+} Action;
+
+static uint64_t now(void) {
+    return now_usec(CLOCK_BOOTTIME);
+}
+
+/* A keeper's pages in the ledger: one for each place in `held`, then the secret. */
+static size_t page_of(const Keeper *keeper, const Held *held) {
+    return keeper->index * (TOKENS_MAX + 1) + (held ? (size_t)(held - keeper->held) : TOKENS_MAX);
+}
+
+void keeper_init(Keeper *keeper, Office *office, size_t index) {
+    const Policy *policy = office->helper.policy;
+
+    *keeper = (Keeper){office, index, {&policy->credentials.items[index], policy, office->helper.orders}};
+}
+
+static const char *hide(Minter *minter, const char *secret) {
+    minter_hide(minter, percent_encode(secret, ""));
+    return minter_hide(minter, xstrdup(secret));
+}
+
+/* Read afresh for each call, so that it is in this process's memory no longer than that. */
+static int load_secret(Keeper *keeper, const char *key, const char *suffix, const char **ret) {
+    const char *folder = getenv("CREDENTIALS_DIRECTORY");
+    AUTO_FREE char *path =
+        xasprintf("%s/%s%s", folder ? folder : "", keeper->minter.credential->name, suffix);
+    AUTO_FREE char *text = NULL;
+    size_t size;
+
+    if (keeper->bereft) {
+        text = ledger_read(keeper->office->ledger_fd, page_of(keeper, NULL));
+        size = text ? strlen(text) : 0;
+    } else if (file_read(AT_FDCWD, path, SECRET_SIZE_MAX, &text, &size) < 0)
+        return fail_context(EINVAL, "%s=", key);
+
+    while (size > 0 && text[size - 1] && strchr(" \t\r\n", text[size - 1]))
+        text[--size] = 0;
+    if (size == 0 || strlen(text) != size)
+        return fail(EINVAL, "the file that %s= names is %s", key, size == 0 ? "empty" : "not text");
+    *ret = hide(&keeper->minter, text);
+    return 0;
+}
+
+static void set_lifetime(Held *held, uint64_t started, uint64_t lifetime) {
+    held->deadline = lifetime ? started + lifetime : 0;
+    held->expires = lifetime ? now_usec(CLOCK_REALTIME) + lifetime + USEC_PER_SEC : 0;
+}
+
+static int write_down(Keeper *keeper, const Held *held) {
+    int fd = keeper->office->ledger_fd, r = 0;
+    AUTO_JSON json_t *entry = must(json_pack("{ss?, ss, sI}", "handle", held->token.handle, "fingerprint",
+                                             held->fingerprint, "expires", (json_int_t)held->expires));
+    AUTO_FREE char *text = json_format(entry);
+
+    if (held->token.handle && keeper->minter.secret)
+        r = ledger_write(fd, page_of(keeper, NULL), keeper->minter.secret);
+    return r < 0 ? r : ledger_write(fd, page_of(keeper, held), text);
+}
+
+static int check_text(const char *text) {
+    size_t length = strlen(text);
+
+    if (length < TOKEN_LENGTH_MIN || length > TOKEN_LENGTH_MAX)
+        return fail(EINVAL, "a token must have %d to %d bytes", TOKEN_LENGTH_MIN, (int)TOKEN_LENGTH_MAX);
+    for (const char *c = text; *c; c++)
+        if (*c < ' ' || *c > '~' || *text == ' ')
+            return fail(EINVAL, "a token must be one line of printable ASCII");
+    return 0;
+}
+
+static int mint(Keeper *keeper, Held *held) {
+    Token *token = &held->token;
+    uint64_t started = now();
+
+    token_clear(token);
+    int r = issuer_of(keeper->minter.credential)->mint(&keeper->minter, token);
+    if (r >= 0 && (r = check_text(token->text)) >= 0 && token->session &&
+        (r = check_text(token->session)) >= 0)
+        r = check_text(token->key_id);
+    if (r < 0 && !token->handle)
+        return r;
+
+    /* The hash of something short would let a reader of the journal guess it. */
+    if (token->text && strlen(token->text) >= 16) {
+        uint8_t digest[SHA256_DIGEST_LENGTH];
+        AUTO_FREE char *hex = hex_encode(SHA256((uint8_t *)token->text, strlen(token->text), digest), 8);
+        memcpy(held->fingerprint, hex, sizeof(held->fingerprint));
+    }
+    held->serial = ++keeper->serial;
+    set_lifetime(held, started, token->lifetime);
+    int noted = write_down(keeper, held);
+    return r < 0 ? r : noted;
+}
+
+static int extend(Keeper *keeper, Held *held) {
+    uint64_t started = now(), lifetime = held->token.lifetime;
+
+    int r = issuer_of(keeper->minter.credential)->extend(&keeper->minter, held->token.handle, &lifetime);
+    if (r >= 0)
+        set_lifetime(held, started, lifetime);
+    return r;
+}
+
+static int attempt(Keeper *keeper, Action action, Held *held) {
+    Minter *minter = &keeper->minter;
+    const Credential *credential = minter->credential;
+
+    minter->retry_after = 0;
+    int r = credential->secret ? load_secret(keeper, "Secret", "", &minter->secret) : 0;
+    if (r >= 0 && action == MINT && credential->subject_token)
+        r = load_secret(keeper, "SubjectToken", ":subject", &minter->subject_token);
+    if (action != MINT)
+        hide(minter, held->token.handle);
+
+    if (r >= 0)
+        r = action == MINT     ? mint(keeper, held)
+            : action == EXTEND ? extend(keeper, held)
+                               : issuer_of(credential)->revoke(minter, held->token.handle);
+    strv_clear(&minter->hidden);
+    minter->secret = minter->subject_token = NULL;
+    return r;
+}
+
+/* False if the run ended first, which only `interruptible` waits notice. 0 is never. */
+static bool wait_until(const Keeper *keeper, uint64_t time, bool interruptible) {
+    struct pollfd stop = {interruptible ? keeper->office->stop_fd : -1, POLLIN};
+
+    /* In steps, because poll()'s clock stands still while the host is suspended. */
+    do {
+        uint64_t left = time ? MIN(time - MIN(time, now()), LONGEST_PAUSE) : 0;
+        if (poll(&stop, 1, time ? (int)howmany(left, USEC_PER_MSEC) : -1) > 0)
+            return false;
+    } while (!time || now() < time);
+    return true;
+}
+
+/* Doubles each time, and is spread so that runs which failed together do not return together. */
+static uint64_t pause_after(const Keeper *keeper, unsigned failures) {
+    uint64_t pause = MIN(FIRST_PAUSE << MIN(failures - 1, 16), LONGEST_PAUSE);
+    return MAX(pause / 2 + arc4random_uniform((uint32_t)pause / 2), keeper->minter.retry_after);
+}
+
+static int persist(Keeper *keeper, Action action, Held *held, uint64_t give_up_at) {
+    for (unsigned attempts = 1;; attempts++) {
+        int r = attempt(keeper, action, held);
+        if (r != -EAGAIN || (action == MINT && held->serial))
+            return r;
+
+        uint64_t next = now() + pause_after(keeper, attempts);
+        if (attempts == ATTEMPTS_MAX || next > give_up_at || !wait_until(keeper, next, action != REVOKE))
+            return attempts > 1 ? fail_context(r, "after %u attempts", attempts) : r;
+    }
+}
+
+static Formatted format_expiry(uint64_t usec) {
+    time_t seconds = (time_t)(usec / USEC_PER_SEC);
+    Formatted formatted;
+    struct tm parts;
+
+    strftime(formatted.text, sizeof(formatted.text), "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&seconds, &parts));
+    return formatted;
+}
+
+/* A result of "failed" has failure_message() as its reason, and is also told to the caller. */
+static int record(Keeper *keeper, AuditEvent event, const Held *held, const char *result, const char *what) {
+    const Credential *credential = keeper->minter.credential;
+    Office *office = keeper->office;
+    Formatted expiry = format_expiry(held->expires);
+    bool failed = streq(result, "failed"), lives = held->expires && !streq(result, "revoked");
+    AUTO_FREE char *reason = failed ? xstrdup(failure_message()) : NULL;
+    AUTO_FREE char *message =
+        xasprintf("%s credential '%s'%s%s%s%s", what, credential->name, lives ? ", valid until " : "",
+                  lives ? expiry.text : "", failed ? ": " : "", failed ? reason : "");
+
+    pthread_mutex_lock(&office->lock);
+    int r =
+        audit_emit(office->helper.audit, event,
+                   AUDIT_FIELDS({"CREDENTIAL", credential->name},
+                                {"TYPE", credential_type_name(credential->type)}, {"RESULT", result},
+                                {"SCOPE", held->token.scope}, {"EXPIRES", held->expires ? expiry.text : NULL},
+                                {"FINGERPRINT", *held->fingerprint ? held->fingerprint : NULL},
+                                {"EXPOSED", credential->expose ? "yes" : NULL}, {"REASON", reason}),
+                   "%s", message);
+    if (failed && (event == AUDIT_TOKEN_REVOKE || keeper->current)) {
+        AUTO_FREE char *key = xasprintf("%s %s", what, credential->name), *line = text_escape(message);
+        json_put_string(office->notes, key, line);
+    }
+    pthread_mutex_unlock(&office->lock);
+    return r;
+}
+
+static void forget(Keeper *keeper, Held *held) {
+    ledger_erase(keeper->office->ledger_fd, page_of(keeper, held));
+    token_clear(&held->token);
+    *held = (Held){0};
+}
+
+static void retire(Keeper *keeper, Held *held, uint64_t give_up_at) {
+    bool expired = held->expires && now_usec(CLOCK_REALTIME) > held->expires;
+
+    if (!held->serial || expired || keeper->minter.credential->type == CREDENTIAL_STATIC)
+        ;
+    else if (!held->token.handle)
+        record(keeper, AUDIT_TOKEN_REVOKE, held, "irrevocable", "Nothing can revoke the token of");
+    else if (persist(keeper, REVOKE, held, give_up_at) >= 0)
+        record(keeper, AUDIT_TOKEN_REVOKE, held, "revoked", "Revoked the token of");
+    else
+        record(keeper, AUDIT_TOKEN_REVOKE, held, "failed", "Could not revoke the token of");
+    forget(keeper, held);
+}
+
+/* As long as the token, so that the proxy can put one in place of the other without moving a byte. */
+static char *make_placeholder(size_t length) {
+    static const char prefix[] = "unitbox-", digits[] = ASCII_LETTERS ASCII_DIGITS;
+    char *placeholder = xcalloc(length + 1, 1);
+
+    arc4random_buf(placeholder, length);
+    for (size_t i = 0; i < length; i++)
+        placeholder[i] = digits[(uint8_t)placeholder[i] % strlen(digits)];
+    return length >= 3 * strlen(prefix) ? memcpy(placeholder, prefix, strlen(prefix)) : placeholder;
+}
+
+static void set_variables(const Keeper *keeper, json_t *environment) {
+    const Credential *credential = keeper->minter.credential;
+    const Token *token = &keeper->current->token;
+    CLEANUP(strv_clear) Strv names = {0};
+
+    credential_variables(credential, &names);
+    STRV_FOREACH (name, &names)
+        json_put_string(environment, name,
+                        credential->region && text_ends_with(name, "_REGION") ? credential->region
+                        : credential->expose                                  ? token->text
+                                                                              : keeper->placeholder);
+    if (token->variables)
+        json_object_update(environment, token->variables);
+}
+
+static void publish(Keeper *keeper) {
+    const Credential *credential = keeper->minter.credential;
+    const Held *held = keeper->current;
+    Office *office = keeper->office;
+
+    pthread_mutex_lock(&office->lock);
+    if (!keeper->placeholder) {
+        keeper->placeholder = make_placeholder(strlen(held->token.text));
+        set_variables(keeper, office->environment);
+        office->n_ready++;
+    }
+    if (!credential->expose)
+        json_object_set_new(
+            office->messages, credential->name,
+            must(json_pack("{ss, ss, ss, ss*, ss*, sI}", "credential", credential->name, "placeholder",
+                           keeper->placeholder, "token", held->token.text, "key_id", held->token.key_id,
+                           "session", held->token.session, "deadline", (json_int_t)held->deadline)));
+    pthread_mutex_unlock(&office->lock);
+    eventfd_write(office->news_fd, 1);
+
+    /* At half its life, which leaves the other half for an issuer that is down and for requests under way. */
+    uint64_t left = held->deadline ? held->deadline - MIN(held->deadline, now()) : credential->lifetime;
+    keeper->renew_at = held->deadline || left ? now() + MAX(left / 2, FIRST_PAUSE) : 0;
+}
+
+static Held *oldest(Keeper *keeper) {
+    Held *found = keeper->held;
+
+    for (Held *held = keeper->held; held < keeper->held + TOKENS_MAX; held++)
+        if (held->serial < found->serial)
+            found = held;
+    return found;
+}
+
+/* A place is always free when this is called, and is again afterwards. */
+static int issue(Keeper *keeper) {
+    Held *held = oldest(keeper), *before = keeper->current;
+
+    int r = persist(keeper, MINT, held, now() + (before ? 0 : PATIENCE));
+    if (r >= 0)
+        r = record(keeper, AUDIT_TOKEN_ISSUE, held, before ? "renewed" : "issued",
+                   keeper->minter.credential->expose ? "Handed the agent the secret of"
+                   : before                          ? "Renewed the token of"
+                                                     : "Issued a token for");
+    if (r < 0) {
+        AUTO_FREE char *reason = xstrdup(failure_message());
+        record(keeper, AUDIT_TOKEN_ISSUE, held, "failed", "Could not get a token for");
+        retire(keeper, held, now() + PATIENCE);
+        return fail(r, "%s", reason);
+    }
+
+    /* An issuer may hand out the same token again. Revoking it as the old one would kill the new. */
+    if (before && streq(before->token.text, held->token.text))
+        forget(keeper, before);
+    keeper->current = held;
+    publish(keeper);
+    if (oldest(keeper)->token.handle)
+        retire(keeper, oldest(keeper), MIN(keeper->renew_at, now() + PATIENCE));
+    else
+        forget(keeper, oldest(keeper));
+    return 0;
+}
+
+/* Extending is better than minting where it can be done: what the agent made with the token lives on. */
+static int renew(Keeper *keeper) {
+    const Credential *credential = keeper->minter.credential;
+    Held *held = keeper->current;
+
+    if (!issuer_of(credential)->extend)
+        return issue(keeper);
+
+    int r = attempt(keeper, EXTEND, held);
+    if (r >= 0) {
+        record(keeper, AUDIT_TOKEN_ISSUE, held, "extended", "Extended the token of");
+        publish(keeper);
+        if (held->deadline > now() + held->token.lifetime / 2)
+            return 0;
+        r = fail(ETIME, "the lease has reached its max_ttl");
+    }
+    if (r != -EAGAIN && !credential->expose)
+        return issue(keeper);
+
+    record(keeper, AUDIT_TOKEN_ISSUE, held, "failed", "Could not extend the token of");
+    /* The agent's copy cannot be replaced. */
+    keeper->renew_at = 0;
+    return r == -EAGAIN ? r : 0;
+}
+
+static void *finish(Keeper *keeper) {
+    uint64_t give_up_at = now() + PATIENCE;
+
+    /* The current one has the longest to live. */
+    if (keeper->current)
+        retire(keeper, keeper->current, give_up_at);
+    for (size_t i = 0; i < TOKENS_MAX; i++)
+        retire(keeper, &keeper->held[i], give_up_at);
+    ledger_erase(keeper->office->ledger_fd, page_of(keeper, NULL));
+    http_free(keeper->minter.http);
+    free(keeper->placeholder);
+    return NULL;
+}
+
+void *keeper_run(void *userdata) {
+    Keeper *keeper = userdata;
+    Office *office = keeper->office;
+
+    if (issue(keeper) < 0) {
+        pthread_mutex_lock(&office->lock);
+        if (!office->failure)
+            office->failure =
+                xasprintf("%s: cannot get a token for [Credential %s]: %s", keeper->minter.credential->origin,
+                          keeper->minter.credential->name, failure_message());
+        pthread_mutex_unlock(&office->lock);
+        eventfd_write(office->news_fd, 1);
+    }
+    for (unsigned failures = 0; wait_until(keeper, keeper->renew_at, true);)
+        if (renew(keeper) >= 0)
+            failures = 0;
+        else
+            keeper->renew_at = now() + pause_after(keeper, ++failures);
+    return finish(keeper);
+}
+
+void *keeper_recover(void *userdata) {
+    Keeper *keeper = userdata;
+
+    keeper->bereft = true;
+    for (Held *held = keeper->held; held < keeper->held + TOKENS_MAX; held++) {
+        AUTO_FREE char *text = ledger_read(keeper->office->ledger_fd, page_of(keeper, held));
+        AUTO_JSON json_t *entry = NULL;
+
+        if (!text || json_parse(text, strlen(text), &entry) < 0)
+            continue;
+        const char *handle = json_get_string(entry, "handle");
+        held->serial = 1;
+        held->token.handle = handle ? xstrdup(handle) : NULL;
+        /* It may have been extended since it was noted. */
+        held->expires = issuer_of(keeper->minter.credential)->extend ? 0 : json_get_number(entry, "expires");
+        snprintf(held->fingerprint, sizeof(held->fingerprint), "%s", json_get_string(entry, "fingerprint"));
+    }
+    return finish(keeper);
+}

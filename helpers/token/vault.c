@@ -1,0 +1,135 @@
+/* Vault and OpenBao: a child of the secret token, or a leased secret that is read with it. Without the
+ * default policy a child cannot renew or revoke itself, so the parent does both, by the child's accessor. */
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/text.h"
+#include "http.h"
+
+/* What the agent itself holds must soon die even if this host does, and revokes nothing. */
+#define EXPOSED_LIFETIME_MAX (3600 * USEC_PER_SEC)
+
+/* Takes `body`; without one it is a GET. */
+static int call(Minter *minter, const char *path, json_t *body, HttpReply *reply) {
+    const Credential *credential = minter->credential;
+    AUTO_JSON json_t *owned = body;
+    AUTO_FREE char *url = xasprintf("%s/v1/%s", credential->url, path);
+    AUTO_FREE char *parent = xasprintf("X-Vault-Token: %s", minter->secret);
+    AUTO_FREE char *namespace =
+        credential->namespace ? xasprintf("X-Vault-Namespace: %s", credential->namespace) : NULL;
+
+    if (!text_is_printable(minter->secret))
+        return fail(EINVAL, "the secret is not a Vault token: it must be one line");
+    return http_call(minter, &(HttpRequest){.url = url, .headers = {parent, namespace}, .json = owned},
+                     reply);
+}
+
+static int read_lease(const json_t *object, uint64_t *ret) {
+    int r = lifetime_from_seconds(json_object_get(object, "lease_duration"), ret);
+    return r < 0 || *ret == 0 ? fail(EPERM, "what Vault issued would never expire") : 0;
+}
+
+static int mint_child(Minter *minter, Token *token) {
+    const Credential *credential = minter->credential;
+    CLEANUP(http_reply_clear) HttpReply reply = {0};
+    CLEANUP(strv_clear) Strv granted = {0};
+    AUTO_FREE char *path = xasprintf("auth/token/create%s%s", credential->role ? "/" : "",
+                                     credential->role ? credential->role : "");
+    json_t *body =
+        must(json_pack("{so, sb, ss, ss, ss, s{ss, ss}}", "policies", json_from_strv(&credential->policies),
+                       "no_default_policy", true, "type", "service", "ttl",
+                       format_number(credential->lifetime / USEC_PER_SEC).text, "display_name", "unitbox",
+                       "meta", "unitbox_run", json_get_string(minter->orders, "run"), "unitbox_invocation",
+                       json_get_string(minter->orders, "invocation")));
+
+    int r = call(minter, path, body, &reply);
+    if (r < 0)
+        return r;
+
+    const json_t *auth = json_object_get(reply.json, "auth");
+    const char *text = json_get_string(auth, "client_token"), *accessor = json_get_string(auth, "accessor");
+    if (!text || !accessor || !*accessor)
+        return fail(EBADMSG, "Vault issued no token that can be revoked; a batch token cannot be");
+    token->text = xstrdup(text);
+    token->handle = xstrdup(accessor);
+
+    /* "policies" includes those that come with the parent's identity. */
+    strv_from_json(&granted, json_object_get(auth, "policies"));
+    token->scope = strv_join(&granted, " ");
+    r = check_not_wider("policy", &granted, &credential->policies, NULL);
+    return r < 0 ? r : read_lease(auth, &token->lifetime);
+}
+
+static int read_field(const Credential *credential, const json_t *reply, const char *field,
+                      const char **ret) {
+    *ret = json_get_string(json_object_get(reply, "data"), field);
+    return *ret ? 0 : fail(ENOENT, "the secret at %s has no field '%s'", credential->path, field);
+}
+
+static int read_extra_variables(const Credential *credential, const json_t *reply, Token *token) {
+    token->variables = must(json_object());
+    STRV_FOREACH (assignment, &credential->extra_variables) {
+        const char *value;
+
+        int r = read_field(credential, reply, strchr(assignment, '=') + 1, &value);
+        if (r < 0)
+            return r;
+        json_object_setn_new(token->variables, assignment, strcspn(assignment, "="), json_string(value));
+    }
+    return 0;
+}
+
+static int mint_lease(Minter *minter, Token *token) {
+    const Credential *credential = minter->credential;
+    CLEANUP(http_reply_clear) HttpReply reply = {0};
+    const char *text;
+
+    int r = call(minter, credential->path, NULL, &reply);
+    if (r < 0)
+        return r;
+
+    const char *lease = json_get_string(reply.json, "lease_id");
+    if (!lease || !*lease)
+        return fail(EPERM, "the secret at %s has no lease, so it is long-lived and cannot be revoked",
+                    credential->path);
+    token->handle = xstrdup(lease);
+    token->scope = xstrdup(credential->path);
+    if ((r = read_lease(reply.json, &token->lifetime)) < 0 ||
+        (r = read_field(credential, reply.json, credential->field, &text)) < 0)
+        return r;
+    token->text = xstrdup(text);
+
+    if (credential->expose && token->lifetime > EXPOSED_LIFETIME_MAX)
+        return fail(
+            EPERM, "a lease of %s is too long-lived for Expose=yes; set the role's default_ttl to %s or less",
+            format_duration(token->lifetime).text, format_duration(EXPOSED_LIFETIME_MAX).text);
+    return read_extra_variables(credential, reply.json, token);
+}
+
+static int mint(Minter *minter, Token *token) {
+    return minter->credential->path ? mint_lease(minter, token) : mint_child(minter, token);
+}
+
+static int extend(Minter *minter, const char *handle, uint64_t *lifetime) {
+    CLEANUP(http_reply_clear) HttpReply reply = {0};
+    bool leased = minter->credential->path;
+
+    int r = call(minter, leased ? "sys/leases/renew" : "auth/token/renew-accessor",
+                 must(json_pack("{ss, sI}", leased ? "lease_id" : "accessor", handle, "increment",
+                                (json_int_t)(*lifetime / USEC_PER_SEC))),
+                 &reply);
+    return r < 0 ? r : read_lease(leased ? reply.json : json_object_get(reply.json, "auth"), lifetime);
+}
+
+static int revoke_token(Minter *minter, const char *handle) {
+    CLEANUP(http_reply_clear) HttpReply reply = {0};
+
+    if (minter->credential->path)
+        return call(minter, "sys/leases/revoke",
+                    must(json_pack("{ss, sb}", "lease_id", handle, "sync", true)), &reply);
+
+    int r = call(minter, "auth/token/revoke-accessor", must(json_pack("{ss}", "accessor", handle)), &reply);
+    return r == -EACCES && strstr(reply.text, "invalid accessor") ? 0 : r;
+}
+
+const Issuer vault_issuer = {.mint = mint, .extend = extend, .revoke = revoke_token};
