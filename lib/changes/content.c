@@ -161,31 +161,108 @@ int content_pack(Appender *appender, int dir_fd, const char *name, Entry *entry)
     return r < 0 ? r : appender_write(appender, xattrs, xattrs_size);
 }
 
-/* Into `memory` if that is given, else into `fd`. */
-static int unpack_extents(const Changes *changes, const Entry *entry, int fd, char *memory) {
-    AUTO_FREE char *buffer = memory ? NULL : must(malloc(MIN(entry->new.size, CHUNK) + 1));
+typedef int (*ExtentAction)(const Extent *extent, const char *data, void *context);
 
-    for (uint64_t at = 0; at < entry->data_size;) {
-        Extent extent;
+static int for_each_extent(const Changes *changes, const Entry *entry, ExtentAction action, void *context) {
+    AUTO_FREE char *buffer = must(malloc(MIN(entry->new.size, CHUNK) + 1));
+    Extent extent = {0};
+    int r = 0;
 
+    for (uint64_t at = 0; r >= 0 && at < entry->data_size; at += sizeof(extent) + extent.size) {
         if (read_exactly(changes->fd, &extent, sizeof(extent), entry->data + at) < 0 || extent.size > CHUNK ||
             extent.size > entry->new.size || extent.offset > entry->new.size - extent.size ||
-            read_exactly(changes->fd, memory ? memory + extent.offset : buffer, extent.size,
-                         entry->data + at + sizeof(extent)) < 0)
+            read_exactly(changes->fd, buffer, extent.size, entry->data + at + sizeof(extent)) < 0)
             return fail(EBADMSG, "its kept contents are damaged");
-        if (!memory && write_exactly(fd, buffer, extent.size, extent.offset) < 0)
-            return fail(errno, "%m");
-        at += sizeof(extent) + extent.size;
+        r = action(&extent, buffer, context);
     }
+    return r;
+}
+
+static int extent_to_file(const Extent *extent, const char *data, void *fd) {
+    return write_exactly(*(int *)fd, data, extent->size, extent->offset) < 0 ? fail(errno, "%m") : 0;
+}
+
+static int extent_to_memory(const Extent *extent, const char *data, void *memory) {
+    memcpy((char *)memory + extent->offset, data, extent->size);
     return 0;
 }
 
 int content_unpack(const Changes *changes, const Entry *entry, int fd) {
-    int r = unpack_extents(changes, entry, fd, NULL);
+    int r = for_each_extent(changes, entry, extent_to_file, &fd);
     if (r >= 0 && lseek(fd, 0, SEEK_END) != (off_t)entry->new.size &&
         ftruncate(fd, (off_t)entry->new.size) < 0)
         return fail(errno, "%m");
     return r;
+}
+
+int set_mtime(int fd, const char *name, int64_t nanoseconds) {
+    int64_t rest = (nanoseconds % 1000000000 + 1000000000) % 1000000000;
+    const struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}, {(nanoseconds - rest) / 1000000000, rest}};
+
+    return name ? utimensat(fd, name, times, AT_SYMLINK_NOFOLLOW) : futimens(fd, times);
+}
+
+int content_make_node(const Changes *changes, const Entry *entry, int dir_fd, const char *name) {
+    AUTO_FREE char *target = NULL;
+    uint32_t mode = entry->new.mode;
+    int r;
+
+    if (S_ISLNK(mode)) {
+        if ((r = content_read(changes, entry, &target)) < 0)
+            return r;
+        r = symlinkat(target, dir_fd, name);
+    } else if (S_ISDIR(mode))
+        r = mkdirat(dir_fd, name, 0700);
+    else if (S_ISFIFO(mode) || S_ISSOCK(mode))
+        r = mknodat(dir_fd, name, mode & S_IFMT, 0) < 0
+                ? -1
+                : fchmodat(dir_fd, name, mode & (ACCESSPERMS | S_ISVTX), 0);
+    else
+        return fail(EPERM, "devices are never made");
+    return r < 0 || set_mtime(dir_fd, name, entry->new.mtime) < 0 ? fail(errno, "%m") : 0;
+}
+
+typedef struct Comparison {
+    int fd;
+    uint64_t offset; /* all before it is equal */
+    char *buffer;
+} Comparison;
+
+static int compare_hole(Comparison *comparison, uint64_t end) {
+    Extent extent;
+
+    while (comparison->offset < end) {
+        if (next_extent(comparison->fd, comparison->offset, &extent) < 0)
+            return -EIO;
+        if (extent.size == 0 || extent.offset >= end)
+            break;
+
+        size_t n = MIN(MIN(extent.size, end - extent.offset), CHUNK);
+        if (read_exactly(comparison->fd, comparison->buffer, n, extent.offset) < 0 ||
+            comparison->buffer[0] != 0 || memcmp(comparison->buffer, comparison->buffer + 1, n - 1) != 0)
+            return -EILSEQ;
+        comparison->offset = extent.offset + n;
+    }
+    return 0;
+}
+
+static int compare_extent(const Extent *extent, const char *data, void *context) {
+    Comparison *comparison = context;
+
+    if (compare_hole(comparison, extent->offset) < 0 ||
+        read_exactly(comparison->fd, comparison->buffer, extent->size, extent->offset) < 0 ||
+        memcmp(comparison->buffer, data, extent->size) != 0)
+        return -EILSEQ;
+    comparison->offset = extent->offset + extent->size;
+    return 0;
+}
+
+bool content_is_in(const Changes *changes, const Entry *entry, int fd) {
+    AUTO_FREE char *buffer = must(malloc(MIN(entry->new.size, CHUNK) + 1));
+    Comparison comparison = {.fd = fd, .buffer = buffer};
+
+    return for_each_extent(changes, entry, compare_extent, &comparison) >= 0 &&
+           compare_hole(&comparison, entry->new.size) >= 0;
 }
 
 int content_unpack_xattrs(const Changes *changes, const Entry *entry, int fd) {
@@ -207,7 +284,7 @@ int content_read(const Changes *changes, const Entry *entry, char **ret) {
     int r = 0;
 
     if (S_ISREG(entry->new.mode))
-        r = unpack_extents(changes, entry, -1, data);
+        r = for_each_extent(changes, entry, extent_to_memory, data);
     else if (read_exactly(changes->fd, data, entry->new.size, entry->data) < 0)
         r = fail(EBADMSG, "its kept contents are damaged");
     if (r >= 0)

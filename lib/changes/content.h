@@ -28,6 +28,16 @@ int content_unpack(const Changes *changes, const Entry *entry, int fd);
 /* Makes the "user." attributes of a file or folder those of the entry. */
 int content_unpack_xattrs(const Changes *changes, const Entry *entry, int fd);
 
+/* Makes a link, folder, pipe or socket with the entry's mode and time, in a folder that only we can write to.
+ */
+int content_make_node(const Changes *changes, const Entry *entry, int dir_fd, const char *name);
+
+/* Of `name` in a folder, or of `fd` itself if that is NULL. Like a system call, gives -1 and sets errno. */
+int set_mtime(int fd, const char *name, int64_t nanoseconds);
+
+/* Whether a regular file of the entry's size holds the entry's bytes. */
+bool content_is_in(const Changes *changes, const Entry *entry, int fd);
+
 /* All of a regular file, or a link's target, with a NUL after it. The caller has checked entry->new.size. */
 int content_read(const Changes *changes, const Entry *entry, char **ret);
 

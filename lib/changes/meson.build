@@ -1,1 +1,4 @@
-lib_sources += files('content.c', 'hide.c', 'origin.c', 'scan.c', 'seal.c', 'store.c', 'tree.c')
+lib_sources += files(
+    'apply.c', 'content.c', 'diff.c', 'guard.c', 'lines.c', 'patch.c', 'hide.c', 'host.c', 'origin.c', 'review.c', 'scan.c', 'seal.c', 'select.c',
+    'staging.c', 'store.c', 'tree.c',
+)

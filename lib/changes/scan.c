@@ -237,6 +237,9 @@ static void judge_folder(Scan *scan, const Folder *folder) {
         (entry->parent == NO_ENTRY || xattrs_are_equal(folder->old_fd, new_fd)))
         entry->flags |= ENTRY_SAME;
 
+    if (folder->old_fd >= 0 && !folder->in_place)
+        entry->flags |= ENTRY_EMPTIED;
+
     /* The files in a folder that the host moved here keep their old times. */
     if (entry->parent != NO_ENTRY && folder->old_fd >= 0)
         scan->notes[folder->index].swapped =

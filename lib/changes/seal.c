@@ -1,5 +1,7 @@
 #include "changes/seal.h"
 
+#include <sys/random.h>
+
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/file.h"
@@ -63,7 +65,12 @@ static int pack_children(const SealRequest *request, Changes *changes, Appender 
 static int write_store(const SealRequest *request, Changes *changes) {
     StoreHeader *header = &changes->header;
     Appender appender = {.fd = changes->fd, .offset = sizeof(*header), .floor = FREE_SPACE_FLOOR};
+    struct stat st;
     int r = 0;
+
+    if (fstat(request->trees[0].host_fd, &st) < 0 || getrandom(&header->token, sizeof(header->token), 0) < 0)
+        return fail(errno, "%m");
+    header->owner = st.st_uid;
 
     find_twins(changes);
     for (uint32_t i = 0; r >= 0 && i < header->n_entries; i++)

@@ -201,6 +201,8 @@ char *entry_label(const Changes *changes, uint32_t index) {
     AUTO_FREE char *path = entry_path(changes, index);
     uint32_t tree = entry_tree(changes, index);
 
+    if (tree > 0 && index == tree)
+        return xstrdup(entry_name(changes, tree));
     return tree == 0 ? TAKE(path) : xasprintf("%s/%s", entry_name(changes, tree), path);
 }
 

@@ -32,6 +32,8 @@ typedef struct StoreHeader {
     uint64_t
         entries_offset; /* the names follow the entries, and a byte for each applied entry follows them */
     uint64_t started_usec;
+    uint64_t token;         /* random: names the folders in which apply prepares its work */
+    uint64_t owner;         /* of the workspace */
     ChangesSummary summary; /* of what is still to be applied */
 } StoreHeader;
 
@@ -50,6 +52,7 @@ enum {
     ENTRY_HIDDEN = 1 << 4,   /* the agent could not see the host's, which must stay as it is */
     ENTRY_OMITTED = 1 << 5,  /* what the agent saw in it is not in the store */
     ENTRY_SAME = 1 << 6,     /* no change: only the way to others */
+    ENTRY_EMPTIED = 1 << 7,  /* the agent deleted or renamed the host's folder: all its names are entries */
 };
 
 typedef struct Entry {
@@ -63,7 +66,7 @@ typedef struct Entry {
     FileState old, new;
 } Entry;
 
-_Static_assert(sizeof(StoreHeader) == 88 && sizeof(Entry) == 128, "the stored format has no padding");
+_Static_assert(sizeof(StoreHeader) == 104 && sizeof(Entry) == 128, "the stored format has no padding");
 
 typedef struct Changes {
     int fd;
