@@ -3,6 +3,7 @@ lib_sources = []
 subdir('base')
 subdir('rules')
 subdir('policy')
+subdir('credentials')
 subdir('audit')
 subdir('changes')
 subdir('trust')

@@ -1,0 +1,9 @@
+command_sources = files(
+    'audit.c', 'check.c', 'list.c', 'main.c', 'relay.c', 'report.c', 'run.c', 'status.c', 'stop.c', 'verb.c',
+    'wait.c',
+)
+
+executable(
+    'unitbox', command_sources,
+    dependencies: [lib, dependency('smartcols'), dependency('threads')], install: true,
+)

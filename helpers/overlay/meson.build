@@ -1,0 +1,7 @@
+overlay_sources = files('main.c', 'monitor.c', 'network.c', 'scratch.c', 'streams.c', 'verify.c', 'verify-limits.c')
+subdir('view')
+
+executable(
+    'unitbox-overlay', overlay_sources,
+    dependencies: [lib, dependency('libnftables')], install: true, install_dir: helperdir,
+)

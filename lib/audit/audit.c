@@ -23,6 +23,7 @@ static const struct {
     [AUDIT_CONNECT_DENY] = {"connect-deny", "0d069c38d98b41f08684f85de0fe104f", LOG_NOTICE},
     [AUDIT_REQUEST] = {"request", "ad6166dda589432f8007f583d58d043d", LOG_INFO},
     [AUDIT_REQUEST_DENY] = {"request-deny", "2042afea6ab245ff8f837b149b8dc5b9", LOG_NOTICE},
+    [AUDIT_REPLY] = {"reply", "5d0b7c1e9a4f4e6c8b32f7a1c90d64e3", LOG_INFO},
     [AUDIT_TOKEN_ISSUE] = {"token-issue", "849f3161fab64e73887e5a74c969f480", LOG_INFO},
     [AUDIT_TOKEN_REVOKE] = {"token-revoke", "c78c6261f87b40768c6b45600442092a", LOG_INFO},
     [AUDIT_CACHE_READ] = {"cache-read", "18703984ee5d4259b6a1a37b8f7244f7", LOG_INFO},

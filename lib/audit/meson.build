@@ -1,1 +1,1 @@
-lib_sources += files('audit.c')
+lib_sources += files('audit.c', 'reader.c')

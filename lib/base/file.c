@@ -1,7 +1,6 @@
 #include "base/file.h"
 
 #include <libgen.h>
-#include <linux/openat2.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -89,6 +88,16 @@ int file_replace(const char *path, mode_t mode, const void *data, size_t size, b
         return r;
     }
     return durable ? sync_path(dirname(folder)) : 0;
+}
+
+int pipe_open(int *ret_reader, int *ret_writer) {
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return fail(errno, "cannot make a pipe: %m");
+    *ret_reader = ends[0];
+    *ret_writer = ends[1];
+    return 0;
 }
 
 int memfd_from(const void *data, size_t size) {

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/openat2.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <sys/types.h>
@@ -21,6 +22,8 @@ int fd_write_all(int fd, const void *data, size_t size);
 int file_write(int dir_fd, const char *path, mode_t mode, const void *data, size_t size);
 /* Readers see the old file or the new one. If `durable`, so does the next boot. */
 int file_replace(const char *path, mode_t mode, const void *data, size_t size, bool durable);
+
+int pipe_open(int *ret_reader, int *ret_writer);
 
 /* A sealed file in memory. Returns its descriptor. */
 int memfd_from(const void *data, size_t size);

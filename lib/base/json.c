@@ -56,3 +56,13 @@ int json_to_memfd(const json_t *value) {
     AUTO_FREE char *text = json_format(value);
     return memfd_from(text, strlen(text));
 }
+
+void json_wipe_string(json_t *string) {
+    union {
+        const char *lent;
+        char *writable;
+    } text = {json_string_value(string)};
+
+    if (text.lent)
+        explicit_bzero(text.writable, json_string_length(string));
+}

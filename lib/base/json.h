@@ -23,3 +23,6 @@ int json_parse(const char *text, size_t size, json_t **ret);
 int json_read_fd(int fd, json_t **ret);
 /* A sealed file in memory that holds `value`. Returns its descriptor. */
 int json_to_memfd(const json_t *value);
+
+/* Overwrites a string that held a secret. */
+void json_wipe_string(json_t *string);

@@ -4,6 +4,8 @@
 
 #include "base/alloc.h"
 #include "base/fail.h"
+#include "base/file.h"
+#include "base/quantity.h"
 
 void strv_take(Strv *list, char *owned) {
     if (!list->items)
@@ -65,4 +67,26 @@ int strv_split(Strv *list, const char *text) {
         strv_take(list, xstrndup(word, length));
     }
     return 0;
+}
+
+int strv_to_memfd(const Strv *list) {
+    size_t size = 0;
+    STRV_FOREACH (item, list)
+        size += strlen(item) + 1;
+
+    AUTO_FREE char *data = xcalloc(size, 1);
+    char *end = data;
+    STRV_FOREACH (item, list)
+        end = stpcpy(end, item) + 1;
+    return memfd_from(data, size);
+}
+
+int strv_read_fd(Strv *list, int fd) {
+    AUTO_FREE char *data = NULL;
+    size_t size;
+
+    int r = fd_read_all(fd, 64 * MIB, &data, &size);
+    for (size_t at = 0; r >= 0 && at < size; at += strlen(data + at) + 1)
+        strv_add(list, data + at);
+    return r;
 }

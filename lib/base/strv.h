@@ -21,3 +21,7 @@ void strv_clear(Strv *list);
 /* Appends the words of `text`, split at blanks as in a unit file: quotes keep blanks, a backslash keeps the
  * quote, blank or backslash after it. */
 int strv_split(Strv *list, const char *text);
+
+/* Hands strings of any bytes to another process. Returns a descriptor. */
+int strv_to_memfd(const Strv *list);
+int strv_read_fd(Strv *list, int fd);

@@ -79,8 +79,8 @@ bool variable_name_is_valid(const char *name) {
 
 char *hex_encode(const void *bytes, size_t size) {
     char *hex = xcalloc(size + 1, 2);
-    for (size_t i = 0; i < size; i++)
-        snprintf(hex + 2 * i, 3, "%02x", ((const unsigned char *)bytes)[i]);
+    for (size_t i = 0; i < 2 * size; i++)
+        hex[i] = "0123456789abcdef"[((const unsigned char *)bytes)[i / 2] >> (i % 2 ? 0 : 4) & 15];
     return hex;
 }
 
@@ -111,4 +111,13 @@ void nearest_offer(Nearest *nearest, const char *candidate) {
         nearest->best = candidate;
         nearest->distance = d;
     }
+}
+
+const char *text_find_line(const char *text, const char *prefix) {
+    while (text && !text_after(text, prefix)) {
+        text = strchr(text, '\n');
+        if (text)
+            text++;
+    }
+    return text ? text + strlen(prefix) : NULL;
 }

@@ -44,3 +44,6 @@ typedef struct Nearest {
 } Nearest;
 
 void nearest_offer(Nearest *nearest, const char *candidate);
+
+/* What follows `prefix` on the first line of `text` that starts with it, or NULL. */
+const char *text_find_line(const char *text, const char *prefix);

@@ -1,0 +1,1 @@
+lib_sources += files('agent.c', 'egress.c', 'plan.c', 'token.c', 'unit.c')

@@ -117,7 +117,7 @@ static int find_section(const Setting *setting, const Section **ret) {
         return 0;
     }
     if (!setting->section)
-        return refuse_key(NULL, setting->key);
+        return negative_error(refuse_key(NULL, setting->key));
     return fail(EINVAL, "unknown section [%s]; did you mean [%s]?", setting->section, nearest.best);
 }
 

@@ -7,11 +7,11 @@
 #include "base/fail.h"
 #include "base/text.h"
 
-int helper_init(Helper *helper, const char *name) {
+static int init(Helper *helper, const char *name, int flags) {
     *helper = (Helper){.status_fd = -1, .tokens_fd = -1};
 
     /* There is one parcel, so a helper that is started a second time stops here. */
-    if (channel_receive(STDIN_FILENO, &helper->parcel, MSG_DONTWAIT) <= 0)
+    if (channel_receive(STDIN_FILENO, &helper->parcel, flags | MSG_DONTWAIT) <= 0)
         return fail(ENOMSG, "no orders on standard input; only `unitbox run` starts this program");
     helper->status_fd = message_take_fd(&helper->parcel, "status");
     helper->tokens_fd = message_take_fd(&helper->parcel, "tokens");
@@ -21,6 +21,14 @@ int helper_init(Helper *helper, const char *name) {
     if (r < 0 || (r = policy_import(json_object_get(helper->orders, "settings"), &helper->policy)) < 0)
         return fail_context(r, "cannot read the orders");
     return audit_new(helper->orders, name, &helper->audit);
+}
+
+int helper_init(Helper *helper, const char *name) {
+    return init(helper, name, 0);
+}
+
+int helper_init_peek(Helper *helper, const char *name) {
+    return init(helper, name, MSG_PEEK);
 }
 
 void helper_deinit(Helper *helper) {

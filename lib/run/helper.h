@@ -7,7 +7,8 @@
  *   body        {"ca_key": PEM, "ca_certificate": PEM}, for the proxy; {} for the token helper
  *   "orders"    a file of JSON: "run", "invocation", "policy", "tenant",
  *               "settings" (the policy's [Limits], [Network] and [Credential] sections),
- *               "placeholders" {CREDENTIAL: TEXT}, "trust_ca" (the PEM of all TrustCA= files)
+ *               "trust_ca" (the PEM of all TrustCA= files)
+ *   "ledger"    for the token helper: an empty file in memory, to list what is yet to be revoked
  *   "status"    a channel to the run's root stages, for the reports below
  *   "tokens"    if the policy has credentials: a channel from the token helper to the proxy, with a message
  *               {"credential": NAME, "token": TEXT} for each token, first and renewed. The proxy starts at
@@ -19,12 +20,7 @@
 
 #include "audit/audit.h"
 #include "base/channel.h"
-#include "policy/policy.h"
-
-/* In the run's network namespace. Both ports are privileged, so the agent could not use them anyway. */
-#define EGRESS_ADDRESS "127.0.0.53"
-#define EGRESS_DNS_PORT 53 /* UDP */
-#define EGRESS_TCP_PORT 1  /* transparent: gets all TCP that leaves the loopback range, and DNS over TCP */
+#include "plan/plan.h"
 
 typedef struct Helper {
     Message parcel;
@@ -36,6 +32,8 @@ typedef struct Helper {
 
 /* `name` is the audit's source. On failure, helper_report_failure() and helper_deinit() still work. */
 int helper_init(Helper *helper, const char *name);
+/* The same, but it leaves the parcel, and with it "status", for a later stage of the helper's unit. */
+int helper_init_peek(Helper *helper, const char *name);
 void helper_deinit(Helper *helper);
 
 /* `environment` is an object of variables to add to the agent's, or NULL. */

@@ -1,0 +1,78 @@
+#include "base/alloc.h"
+#include "base/quantity.h"
+#include "report.h"
+#include "run/record.h"
+#include "verb.h"
+
+static int collect(const Call *call, const char *folder, bool ended, json_t *runs) {
+    AUTO_JSON json_t *records = NULL;
+    json_t *record;
+    size_t i;
+
+    int r = record_list(folder, &records);
+    json_array_foreach (records, i, record)
+        if (record_has_ended(record) == ended &&
+            (call->caller == 0 || json_get_number(record, "caller") == call->caller))
+            json_array_append_new(runs, report_record(record));
+    return r;
+}
+
+static void add_row(struct libscols_table *table, const json_t *run) {
+    const json_t *changes = json_object_get(run, "changes");
+    uint64_t now = now_usec(CLOCK_REALTIME), started = json_get_number(run, "started");
+    uint64_t files = json_get_number(changes, "files");
+    AUTO_FREE char *age = xasprintf(
+        "%s ago", format_duration(now > started ? (now - started) / USEC_PER_SEC * USEC_PER_SEC : 0).text);
+    AUTO_FREE char *waiting = xasprintf("%s file%s, %s", format_number(files).text, files == 1 ? "" : "s",
+                                        format_size(json_get_number(changes, "bytes")).text);
+    Formatted status = format_number(json_get_number(run, "status"));
+
+    struct libscols_line *line = table_add(table, (const char *[]){
+                                                      json_get_string(run, "run"),
+                                                      report_state(run),
+                                                      record_has_ended(run) ? status.text : NULL,
+                                                      json_get_string(run, "policy"),
+                                                      json_get_string(run, "tenant"),
+                                                      age,
+                                                      changes ? waiting : NULL,
+                                                      json_get_string(run, "command"),
+                                                  });
+    if (*report_state_colour(run))
+        scols_cell_set_color(scols_line_get_cell(line, 1), report_state_colour(run));
+}
+
+static int run(Call *call) {
+    AUTO_JSON json_t *runs = must(json_array());
+    bool as_json = false, all = false;
+    json_t *one;
+    size_t i;
+
+    int r =
+        call_parse(call, (const Option[]){
+                             {"all", 'a', NULL, "Also runs that have ended and left nothing", .flag = &all},
+                             OPTION_JSON(&as_json),
+                             {NULL},
+                         });
+    if (r < 0 || (r = collect(call, all ? RECORDS_DIR : KEPT_DIR, true, runs)) < 0 ||
+        (r = collect(call, LIVE_DIR, false, runs)) < 0)
+        return r;
+
+    if (as_json) {
+        report_json(runs);
+        return EXIT_SUCCESS;
+    }
+    if (json_array_size(runs) == 0) {
+        puts(all ? "No runs." : "No run is alive and no changes wait. --all shows the runs that have ended.");
+        return EXIT_SUCCESS;
+    }
+
+    CLEANUP(scols_unref_tablep)
+    struct libscols_table *table = table_new((const char *[]){"RUN", "STATE", "STATUS", "POLICY", "TENANT",
+                                                              "STARTED", "WAITING", "COMMAND", NULL});
+    json_array_foreach (runs, i, one)
+        add_row(table, one);
+    scols_print_table(table);
+    return EXIT_SUCCESS;
+}
+
+const Verb verb_list = {"list", "", "List the runs that are alive or whose changes wait", 0, 0, .run = run};

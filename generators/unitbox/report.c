@@ -1,0 +1,96 @@
+#include "report.h"
+
+#include <locale.h>
+#include <stdarg.h>
+
+#include "base/alloc.h"
+#include "base/text.h"
+#include "changes/store.h"
+#include "run/outcome.h"
+#include "run/record.h"
+
+const char *colour(const char *code) {
+    const char *off = getenv("NO_COLOR"), *terminal = getenv("TERM");
+    return (off && *off) || (terminal && streq(terminal, "dumb")) || !isatty(STDOUT_FILENO) ? "" : code;
+}
+
+void report_line(const char *format, ...) {
+    char text[4096];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+
+    AUTO_FREE char *escaped = text_escape(text);
+    fprintf(stderr, "unitbox: %s\n", escaped);
+}
+
+void report_json(const json_t *value) {
+    json_dumpf(value, stdout, JSON_ENSURE_ASCII | (isatty(STDOUT_FILENO) ? JSON_INDENT(2) : JSON_COMPACT));
+    putchar('\n');
+}
+
+int report_end(const json_t *record, bool quiet) {
+    const char *run = json_get_string(record, "run"), *reason = json_get_string(record, "reason");
+    int status = (int)json_get_number(record, "status");
+    json_t *note;
+    size_t i;
+
+    if (outcome_is(record, CAUSE_NOT_STARTED))
+        report_line("run %s did not start: %s", run, reason);
+    else if (!outcome_is(record, CAUSE_EXITED) && !outcome_is(record, CAUSE_SIGNAL) &&
+             (!quiet || status == EXIT_UNITBOX))
+        report_line("run %s ended: %s", run, reason);
+    if (!quiet)
+        json_array_foreach (json_object_get(record, "notes"), i, note)
+            report_line("run %s: %s", run, json_string_value(note));
+    return status;
+}
+
+const char *report_state(const json_t *record) {
+    return !record_has_ended(record)               ? "running"
+           : json_get_boolean(record, "succeeded") ? "succeeded"
+                                                   : "failed";
+}
+
+const char *report_state_colour(const json_t *record) {
+    return colour(!record_has_ended(record)               ? COLOUR_GREEN
+                  : json_get_boolean(record, "succeeded") ? ""
+                                                          : COLOUR_RED);
+}
+
+json_t *report_record(json_t *record) {
+    AUTO_FREE char *store = xasprintf(KEPT_DIR "/%s", json_get_string(record, "invocation"));
+    json_t *shown = must(json_copy(record));
+    ChangesSummary summary;
+
+    json_put_string(shown, "state", report_state(record));
+    if (changes_peek(store, &summary) >= 0)
+        json_object_set_new(shown, "changes",
+                            json_pack("{sI, sI}", "files",
+                                      (json_int_t)(summary.added + summary.modified + summary.deleted),
+                                      "bytes", (json_int_t)summary.bytes));
+    return shown;
+}
+
+struct libscols_table *table_new(const char *const *titles) {
+    struct libscols_table *table = must(scols_new_table());
+
+    /* For the width of characters. */
+    setlocale(LC_CTYPE, "C.UTF-8");
+    scols_table_enable_colors(table, *colour(COLOUR_OFF));
+    for (; *titles; titles++)
+        must(scols_table_new_column(table, *titles, 0, titles[1] ? 0 : SCOLS_FL_TRUNC));
+    return table;
+}
+
+struct libscols_line *table_add(struct libscols_table *table, const char *const *cells) {
+    struct libscols_line *line = must(scols_table_new_line(table, NULL));
+
+    for (size_t i = 0; i < scols_table_get_ncols(table); i++) {
+        AUTO_FREE char *escaped = text_escape(cells[i] ? cells[i] : "-");
+        scols_line_set_data(line, i, escaped);
+    }
+    return line;
+}

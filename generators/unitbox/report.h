@@ -1,0 +1,39 @@
+#pragma once
+
+/* What the verbs print in common. All text that a run or a file had a hand in is escaped on the way out. */
+
+#include <libsmartcols.h>
+
+#include "base/json.h"
+
+#define COLOUR_RED "\033[1;31m"
+#define COLOUR_GREEN "\033[1;32m"
+#define COLOUR_YELLOW "\033[1;33m"
+#define COLOUR_BOLD "\033[1m"
+#define COLOUR_DIM "\033[2m"
+#define COLOUR_OFF "\033[0m"
+
+/* `code` if standard output is a terminal and NO_COLOR is unset, else "". */
+const char *colour(const char *code);
+
+/* "unitbox: …" on standard error. */
+PRINTF(1, 2) void report_line(const char *format, ...);
+
+/* Indented on a terminal, else one line. */
+void report_json(const json_t *value);
+
+/* Why a run ended, unless its status says it all, and its notes; `quiet` leaves only a failure of unitbox's.
+ * Returns the run's status. */
+int report_end(const json_t *record, bool quiet);
+
+/* "running", "succeeded" or "failed", and the colour for it. */
+const char *report_state(const json_t *record);
+const char *report_state_colour(const json_t *record);
+
+/* A record as --json shows it: with "state", and "changes" if any wait. */
+json_t *report_record(json_t *record);
+
+/* A table as systemctl would print it. `titles` ends with NULL; the last column is cut to fit a terminal. */
+DEFINE_CLEANUP(struct libscols_table *, scols_unref_table)
+struct libscols_table *table_new(const char *const *titles);
+struct libscols_line *table_add(struct libscols_table *table, const char *const *cells);

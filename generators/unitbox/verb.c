@@ -1,0 +1,89 @@
+#include "verb.h"
+
+#include <getopt.h>
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/text.h"
+#include "run/record.h"
+
+#define OPTIONS_MAX 24
+#define LONG_ONLY 256
+
+static void print_help(const Verb *verb, const Option *options) {
+    printf("unitbox %s [OPTION...] %s\n\n%s.\n\n", verb->name, verb->usage, verb->summary);
+    for (const Option *option = options; option->name; option++) {
+        AUTO_FREE char *name = xasprintf("--%s %s", option->name, option->argument ? option->argument : "");
+        printf("  %c%c%c %-28s %s\n", option->letter ? '-' : ' ', option->letter ? option->letter : ' ',
+               option->letter ? ',' : ' ', name, option->help);
+    }
+    printf("  -h, %-28s %s\n", "--help", "Show this help");
+}
+
+static int refuse_option(const Call *call, const Option *options, bool lacks_value) {
+    const char *given = call->argv[optind - 1];
+
+    if (lacks_value)
+        return fail(EINVAL, "%s needs a value", given);
+    if (optopt > 0 && optopt < LONG_ONLY && !text_after(given, "--"))
+        return fail(EINVAL, "unknown option -%c; see unitbox %s --help", optopt, call->verb->name);
+
+    AUTO_FREE char *name = xstrndup(given + 2, strcspn(given + 2, "="));
+    Nearest nearest = {.word = name};
+    nearest_offer(&nearest, "help");
+    for (const Option *option = options; option->name; option++)
+        nearest_offer(&nearest, option->name);
+    if (streq(nearest.best, name))
+        return fail(EINVAL, "--%s takes no value", name);
+    return fail(EINVAL, "unknown option --%s; did you mean --%s?", name, nearest.best);
+}
+
+static void store(const Option *option) {
+    if (option->flag)
+        *option->flag = true;
+    else if (option->text)
+        *option->text = optarg;
+    else
+        strv_add(option->list, optarg);
+}
+
+int call_parse(Call *call, const Option *options) {
+    const Verb *verb = call->verb;
+    struct option table[OPTIONS_MAX + 2] = {{"help", no_argument, NULL, 'h'}};
+    char letters[2 * OPTIONS_MAX + 4] = "", *end = stpcpy(letters, verb->takes_command ? "+:h" : ":h");
+    int count = 0;
+
+    for (const Option *option = options; option->name && count < OPTIONS_MAX; option++, count++) {
+        table[count + 1] = (struct option){option->name, !option->flag, NULL,
+                                           option->letter ? option->letter : LONG_ONLY + count};
+        if (option->letter)
+            *end++ = option->letter;
+        if (option->letter && !option->flag)
+            *end++ = ':';
+    }
+
+    for (int found; (found = getopt_long(call->argc, call->argv, letters, table, NULL)) >= 0;) {
+        if (found == 'h') {
+            print_help(verb, options);
+            exit(EXIT_SUCCESS);
+        }
+        if (found == '?' || found == ':')
+            return refuse_option(call, options, found == ':');
+        for (int i = 0; i < count; i++)
+            if (table[i + 1].val == found)
+                store(&options[i]);
+    }
+
+    while (optind < call->argc)
+        strv_add(&call->arguments, call->argv[optind++]);
+    if (call->arguments.count < verb->min_arguments || call->arguments.count > verb->max_arguments)
+        return fail(EINVAL, "usage: unitbox %s [OPTION...] %s", verb->name, verb->usage);
+    if (!verb->for_anyone && geteuid() != 0)
+        return fail(EPERM, "`unitbox %s` needs root", verb->name);
+    return 0;
+}
+
+int call_find_run(const Call *call, json_t **ret_record) {
+    return record_find(call->caller, call->arguments.items[0], ret_record);
+}

@@ -1,0 +1,53 @@
+/* unitbox-sweep: run after boot and then daily. It ends the records of runs that went down with the host, and
+ * removes old records unless changes wait behind them. */
+
+#include <sys/stat.h>
+
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/quantity.h"
+#include "base/text.h"
+#include "run/record.h"
+
+#define KEEP_SECONDS (30 * 24 * 3600)
+
+static bool is_old(DIR *dir, const char *name) {
+    struct stat st;
+    return fstatat(dirfd(dir), name, &st, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(st.st_mode) &&
+           st.st_mtime < time(NULL) - KEEP_SECONDS;
+}
+
+static void sweep_record(DIR *dir, const char *name) {
+    AUTO_FREE char *invocation = record_invocation_of(name);
+    AUTO_JSON json_t *record = NULL;
+
+    /* Reading is what ends a lost run. */
+    int r = invocation ? record_read(invocation, &record) : -EBADMSG;
+    if (!is_old(dir, name))
+        return;
+    if (r == -EBADMSG)
+        unlinkat(dirfd(dir), name, 0);
+    else if (r >= 0 && record_has_ended(record) && !record_has_kept_changes(record))
+        record_remove(record);
+}
+
+static void sweep_template(DIR *dir, const char *name) {
+    if (text_after(name, "scratch-") && is_old(dir, name))
+        unlinkat(dirfd(dir), name, 0);
+}
+
+static bool sweep(const char *folder, void (*visit)(DIR *, const char *)) {
+    CLEANUP(closedirp) DIR *dir = opendir(folder);
+
+    if (!dir && errno != ENOENT) {
+        fprintf(stderr, "cannot open %s: %m\n", folder);
+        return false;
+    }
+    for (const struct dirent *entry; dir && (entry = readdir(dir));)
+        visit(dir, entry->d_name);
+    return true;
+}
+
+int main(void) {
+    return sweep(RECORDS_DIR, sweep_record) && sweep(CACHE_DIR, sweep_template) ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,77 @@
+#include "network.h"
+
+#include <linux/rtnetlink.h>
+#include <net/if.h>
+#include <nftables/libnftables.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "plan/plan.h"
+
+DEFINE_CLEANUP(struct nft_ctx *, nft_ctx_free)
+
+/* ip route add local default dev lo src 127.0.0.1 */
+static int add_route(void) {
+    struct {
+        struct nlmsghdr header;
+        struct rtmsg route;
+        struct rtattr device_attribute;
+        uint32_t device;
+        struct rtattr source_attribute;
+        uint32_t source;
+    } request = {
+        .header = {sizeof(request), RTM_NEWROUTE, NLM_F_REQUEST | NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL},
+        .route = {.rtm_family = AF_INET,
+                  .rtm_table = RT_TABLE_MAIN,
+                  .rtm_protocol = RTPROT_STATIC,
+                  .rtm_scope = RT_SCOPE_HOST,
+                  .rtm_type = RTN_LOCAL},
+        .device_attribute = {RTA_LENGTH(sizeof(uint32_t)), RTA_OIF},
+        .device = if_nametoindex("lo"),
+        .source_attribute = {RTA_LENGTH(sizeof(uint32_t)), RTA_PREFSRC},
+        .source = htonl(INADDR_LOOPBACK),
+    };
+    struct {
+        struct nlmsghdr header;
+        struct nlmsgerr result;
+    } reply;
+
+    AUTO_CLOSE int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+    if (fd < 0 || send(fd, &request, sizeof(request), 0) < 0 || recv(fd, &reply, sizeof(reply), 0) < 0)
+        return fail(errno, "cannot add the run's route: %m");
+    return reply.result.error ? fail(reply.result.error, "cannot add the run's route: %m") : 0;
+}
+
+static int add_rules(void) {
+    /* tproxy leaves the packet as it is, so the proxy sees the address dialled and no conntrack is needed. */
+    AUTO_FREE char *rules =
+        xasprintf("table ip unitbox {\n"
+                  "  chain capture {\n"
+                  "    type filter hook prerouting priority mangle\n"
+                  "    ip daddr != 127.0.0.0/8 meta l4proto tcp tproxy to " EGRESS_ADDRESS ":%d accept\n"
+                  "    ip daddr " EGRESS_ADDRESS " tcp dport %d tproxy to " EGRESS_ADDRESS ":%d accept\n"
+                  "  }\n"
+                  "  chain refuse {\n"
+                  "    type filter hook output priority filter\n"
+                  "    ip daddr != 127.0.0.0/8 meta l4proto != tcp drop\n"
+                  "  }\n"
+                  "}\n",
+                  EGRESS_TCP_PORT, EGRESS_DNS_PORT, EGRESS_TCP_PORT);
+
+    CLEANUP(nft_ctx_freep) struct nft_ctx *context = must(nft_ctx_new(NFT_CTX_DEFAULT));
+    nft_ctx_buffer_error(context);
+    if (nft_run_cmd_from_buffer(context, rules) == 0)
+        return 0;
+
+    const char *error = nft_ctx_get_error_buffer(context);
+    return fail(ENOTSUP,
+                "cannot load the run's network rules; the kernel needs nf_tables and nft_tproxy (%.*s)",
+                (int)strcspn(error, "\n"), error);
+}
+
+int network_capture(void) {
+    int r = add_route();
+    return r < 0 ? r : add_rules();
+}

@@ -1,0 +1,149 @@
+#include "scratch.h"
+
+#include <linux/loop.h>
+#include <spawn.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <sys/wait.h>
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/strv.h"
+#include "base/text.h"
+#include "run/disk.h"
+#include "view/mount.h"
+
+#define BLOCK 4096
+#define SMALLEST (16 * MIB)
+#define LARGEST (4096 * GIB)
+
+static int choose_size(uint64_t wanted, bool kept, uint64_t *ret) {
+    uint64_t available;
+
+    int r = disk_available(&available);
+    if (r < 0)
+        return r;
+
+    /* The margin above the floor is for what the host itself writes meanwhile. */
+    uint64_t room = (available - MIN(available, DISK_FLOOR + DISK_FLOOR / 4)) / (kept ? 2 : 1);
+    if (room < SMALLEST)
+        return fail(ENOSPC,
+                    "the disk of " STATE_DIR " has %s free, too close to the %s that runs leave to the host",
+                    format_size(available).text, format_size(DISK_FLOOR).text);
+
+    /* A power of two when it is the disk that decides, so that few templates are needed. */
+    *ret = wanted <= MIN(room, LARGEST) ? wanted / MIB * MIB
+                                        : UINT64_C(1) << (63 - __builtin_clzll(MIN(room, LARGEST)));
+    return 0;
+}
+
+/* Copies only the blocks that are not zero: a dozen, whatever the size. */
+static int copy_image(int from, int to, uint64_t size) {
+    static const char zeroes[BLOCK];
+    char block[BLOCK];
+    off_t at = 0;
+
+    if (ftruncate(to, (off_t)size) < 0)
+        return fail(errno, "cannot size the scratch image: %m");
+    for (; (at = lseek(from, at, SEEK_DATA)) >= 0; at += BLOCK) {
+        ssize_t n = pread(from, block, BLOCK, at);
+        if (n == BLOCK && memcmp(block, zeroes, BLOCK) != 0)
+            n = pwrite(to, block, BLOCK, at);
+        if (n != BLOCK)
+            return fail(n < 0 ? errno : EIO, "cannot write the scratch image: %m");
+    }
+    return errno == ENXIO ? 0 : fail(errno, "cannot read the scratch template: %m");
+}
+
+static int format(int image) {
+    CLEANUP(strv_clear) Strv command = {0};
+    char *const environment[] = {NULL};
+    int status;
+    pid_t pid;
+
+    /* No journal and no backups: nothing here has to survive a crash. */
+    strv_split(&command, "/sbin/mke2fs -q -F -t ext4 -T default -b 4096 -i 8192 -I 256 -m 0 "
+                         "-O ^has_journal,^resize_inode,sparse_super2 "
+                         "-E lazy_itable_init=1,nodiscard,num_backup_sb=0,packed_meta_blocks=1");
+    strv_take(&command, xasprintf("/proc/%d/fd/%d", getpid(), image));
+
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+    int error = posix_spawn(&pid, command.items[0], &actions, NULL, command.items, environment);
+    posix_spawn_file_actions_destroy(&actions);
+
+    if (error)
+        return fail(error, "cannot run %s, from e2fsprogs: %m", command.items[0]);
+    if (waitpid(pid, &status, 0) < 0 || status != 0)
+        return fail(EIO, "mke2fs could not format the scratch image; its reason is in the unit's journal");
+    return 0;
+}
+
+static int open_nameless(const char *folder) {
+    int fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    return fd < 0 ? fail(errno, "cannot create a file in %s: %m", folder) : fd;
+}
+
+/* mke2fs takes ten times as long as copying its result, so that is kept for each size. */
+static int open_template(uint64_t size) {
+    AUTO_FREE char *path = xasprintf(CACHE_DIR "/scratch-1-%s", format_number(size).text);
+
+    AUTO_CLOSE int template = open(path, O_RDONLY | O_CLOEXEC);
+    if (template >= 0)
+        return take_fd(&template);
+
+    int r = mkdir_parents(AT_FDCWD, CACHE_DIR, 0700);
+    if (r < 0 || (r = template = open_nameless(CACHE_DIR)) < 0)
+        return r;
+    AUTO_CLOSE int image = open_nameless(STATE_DIR);
+    if (image < 0)
+        return image;
+    if (ftruncate(image, (off_t)size) < 0)
+        return fail(errno, "cannot size the scratch image: %m");
+    if ((r = format(image)) < 0 || (r = copy_image(image, template, size)) < 0)
+        return r;
+
+    if (fsync(template) < 0 || (linkat(template, "", AT_FDCWD, path, AT_EMPTY_PATH) < 0 && errno != EEXIST))
+        return fail(errno, "cannot store %s: %m", path);
+    return take_fd(&template);
+}
+
+int scratch_create(Scratch *scratch, uint64_t size, bool kept) {
+    AUTO_FREE char *device = NULL;
+
+    int r = choose_size(size, kept, &size);
+    if (r < 0)
+        return r;
+
+    AUTO_CLOSE int template = open_template(size), image = template <0 ? template : open_nameless(STATE_DIR);
+    if (image < 0)
+        return image;
+
+    /* Filled after it is attached, because newer kernels sync the file when they attach it. */
+    if (ftruncate(image, (off_t)size) < 0)
+        return fail(errno, "cannot size the scratch image: %m");
+    scratch->loop_fd = loop_attach(image, BLOCK, &device);
+    if ((r = scratch->loop_fd) < 0 || (r = copy_image(template, image, size)) < 0)
+        return r;
+    /* In case udev has looked at the device while it was empty. */
+    posix_fadvise(scratch->loop_fd, 0, 0, POSIX_FADV_DONTNEED);
+
+    scratch->mount_fd = mount_new("ext4",
+                                  OPTIONS("source", device, "nobarrier", NULL, "noinit_itable", NULL,
+                                          "no_prefetch_block_bitmaps", NULL, "discard", NULL),
+                                  MOUNT_PLAIN);
+    return scratch->mount_fd < 0 ? fail_context(scratch->mount_fd, "the scratch space") : 0;
+}
+
+void scratch_clear(Scratch *scratch) {
+    closep(&scratch->mount_fd);
+    closep(&scratch->loop_fd);
+}
+
+void scratch_bypass_cache(const Scratch *scratch) {
+    /* Only an economy; not every file system can. */
+    ioctl(scratch->loop_fd, LOOP_SET_DIRECT_IO, 1UL);
+}

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "agent.h"
+#include "run/stage.h"
+
+typedef struct AgentStreams {
+    int fds[3];
+    int master_fd; /* of the terminal, if there is one */
+} AgentStreams;
+
+/* Makes the command's standard streams the agent's own, or /dev/stdout would be refused to it. A terminal
+ * comes from the run's /dev/pts, so the caller must be inside the view. */
+int streams_open(AgentStreams *streams, Stage *stage, const Agent *agent);
+void streams_clear(AgentStreams *streams);

@@ -1,0 +1,82 @@
+/* What the run may read of the host: /usr, and the ReadOnly= paths. */
+
+#include <limits.h>
+#include <sys/stat.h>
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "mount.h"
+#include "view.h"
+
+/* An overlay and not a bind: a socket or pipe of the host's can be reached through a read-only bind. */
+static int show_one(View *view, const char *path) {
+    struct stat st;
+
+    AUTO_CLOSE int fd = open_resolved(AT_FDCWD, path, O_PATH, RESOLVE_NO_SYMLINKS);
+    if (fd < 0)
+        return fd;
+    if (fstat(fd, &st) < 0)
+        return fail(errno, "cannot inspect %s: %m", path);
+    if (S_ISREG(st.st_mode))
+        return view_add(view, mount_clone(fd, "", false, MOUNT_READ_ONLY), path);
+    if (!S_ISDIR(st.st_mode))
+        return fail(EPERM, "%s is a socket, pipe or device, which would be a way out", path);
+
+    /* Without an upper layer, an overlay wants two lower ones. */
+    AUTO_FREE char *layers = xasprintf("%s:%s", fd_path(fd).text, fd_path(view->empty_fd).text);
+    return view_add(
+        view, mount_new("overlay", OPTIONS("source", "overlay", "lowerdir", layers), MOUNT_READ_ONLY), path);
+}
+
+static int show(View *view, const char *path) {
+    CLEANUP(strv_clear) Strv submounts = {0};
+
+    int r = show_one(view, path);
+    if (r < 0 || (r = view_list_submounts(path, &submounts)) < 0)
+        return r;
+    /* ENOENT: that mount lies hidden below another. */
+    STRV_FOREACH (submount, &submounts)
+        if ((r = show_one(view, submount)) < 0 && r != -ENOENT)
+            return r;
+    return 0;
+}
+
+static int show_read_only(View *view, const char *path) {
+    AUTO_FREE char *real = realpath(path, NULL);
+
+    if (!real)
+        return fail(errno, "cannot open %s: %m", path);
+    if (!streq(real, path))
+        view_add_link(view, path, real);
+    return show(view, real);
+}
+
+static void copy_links_into_usr(View *view) {
+    static const char *const links[] = {"/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"};
+    char target[PATH_MAX];
+
+    for (size_t i = 0; i < ELEMENTS(links); i++) {
+        ssize_t length = readlink(links[i], target, sizeof(target) - 1);
+        if (length > 0) {
+            target[length] = 0;
+            view_add_link(view, links[i], target);
+        }
+    }
+}
+
+int view_add_base(View *view) {
+    static const char cpus[] = "/sys/devices/system/cpu";
+
+    copy_links_into_usr(view);
+    int r = show(view, "/usr");
+    if (r < 0 || (r = view_add_etc(view)) < 0 || (r = mkdir_parents(view->root_fd, "run", 0755)) < 0 ||
+        (r = view_add(view, mount_clone(AT_FDCWD, cpus, false, MOUNT_READ_ONLY), cpus)) < 0)
+        return r;
+
+    STRV_FOREACH (path, &view->stage->policy->filesystem.read_only)
+        if ((r = show_read_only(view, path)) < 0)
+            return fail_context(r, "ReadOnly=");
+    return 0;
+}

@@ -1,0 +1,148 @@
+/* Puts the view together in the agent's mount namespace and makes it the root there. Of what systemd mounted,
+ * /proc, /dev and the tmpfs come along; the skeleton does not. */
+
+#include <linux/magic.h>
+#include <sched.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "mount.h"
+#include "plan/plan.h"
+#include "view.h"
+
+#define IN_ROOT (RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS)
+
+static int open_point(int root_fd, const char *path, mode_t type, const char *link);
+
+static int create_point(int root_fd, const char *path, mode_t type, const char *link) {
+    const char *name = strrchr(path, '/') + 1;
+    AUTO_FREE char *above = xstrndup(path, name > path + 1 ? (size_t)(name - path - 1) : 1);
+
+    AUTO_CLOSE int folder = open_point(root_fd, above, S_IFDIR, NULL);
+    if (folder < 0)
+        return folder;
+
+    int r = link              ? symlinkat(link, folder, name)
+            : type == S_IFDIR ? mkdirat(folder, name, 0755)
+                              : mknodat(folder, name, S_IFREG | 0444, 0);
+    return r < 0 ? fail(errno, "cannot create %s in the run: %m", path) : 0;
+}
+
+/* Opens a path in the view, creating it if need be. No link can lead out of the view on the way. */
+static int open_point(int root_fd, const char *path, mode_t type, const char *link) {
+    int flags = O_PATH | (link ? O_NOFOLLOW : 0);
+
+    int r = open_resolved(root_fd, path, flags, IN_ROOT);
+    if (r != -ENOENT || (r = create_point(root_fd, path, type, link)) < 0)
+        return r;
+    return open_resolved(root_fd, path, flags, IN_ROOT);
+}
+
+static int place(int root_fd, const Part *part) {
+    struct stat st = {0};
+
+    if (!part->link && fstat(part->mount_fd, &st) < 0)
+        return fail(errno, "cannot inspect %s: %m", part->path);
+
+    AUTO_CLOSE int point = open_point(root_fd, part->path, st.st_mode & S_IFMT, part->link);
+    if (point < 0 || part->link)
+        return point < 0 ? point : 0;
+    return mount_attach(part->mount_fd, point) < 0 ? fail_context(EIO, "%s", part->path) : 0;
+}
+
+/* Outer parts first; of two at one path the later is on top. */
+static int compare_parts(const void *a, const void *b) {
+    const Part *first = a, *second = b;
+    int by_path = strcmp(first->path, second->path);
+    return by_path ? by_path : (first->order > second->order) - (first->order < second->order);
+}
+
+static int adopt_tmpfs(View *view) {
+    static const struct {
+        const char *source, *path;
+        mode_t mode;
+    } folders[] = {
+        {"/var/.tmp", "/tmp", 01777},
+        {"/var/.shm", "/dev/shm", 01777},
+        {"/var/.var", "/var", 0755},
+        {"/var/.var/tmp", NULL, 01777},
+    };
+    struct statfs fs;
+    int r = 0;
+
+    if (statfs("/var", &fs) < 0 || fs.f_type != TMPFS_MAGIC || fs.f_blocks == 0 ||
+        fs.f_blocks * (uint64_t)fs.f_bsize > plan_tmpfs_size(&view->stage->policy->limits))
+        return fail(ENOTSUP, "TemporaryFileSystem= is not in force");
+
+    for (size_t i = 0; r >= 0 && i < ELEMENTS(folders); i++) {
+        if (mkdir(folders[i].source, 0) < 0 || chmod(folders[i].source, folders[i].mode) < 0)
+            return fail(errno, "cannot create %s in the run: %m", folders[i].source);
+        if (folders[i].path)
+            r = view_add(view, mount_clone(AT_FDCWD, folders[i].source, false, MOUNT_PLAIN), folders[i].path);
+    }
+    return r;
+}
+
+static int adopt_dev(View *view) {
+    /* Alone, without what systemd bound below it: the host's terminals, shared memory and huge pages. */
+    int r =
+        view_add(view, mount_clone(AT_FDCWD, "/dev", false, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID), "/dev");
+    if (r < 0)
+        return r;
+    /* Terminals come from a pool that the whole host shares. */
+    return view_add(view,
+                    mount_new("devpts", OPTIONS("ptmxmode", "666", "mode", "600", "max", "64"),
+                              MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC),
+                    "/dev/pts");
+}
+
+static int adopt_proc(View *view) {
+    /* The kernel's command line can carry secrets. */
+    static const char *const masked[] = {"/proc/cmdline", "/proc/bootconfig"};
+
+    int r = view_add(view, mount_clone(AT_FDCWD, "/proc", true, MOUNT_PLAIN), "/proc");
+    /* A nested sandbox can mount a /proc of its own only if nothing covers a part of this one. */
+    for (size_t i = 0; r >= 0 && i < ELEMENTS(masked) && !view->stage->policy->process.nested_sandbox; i++)
+        if (access(masked[i], F_OK) == 0)
+            r = view_add(view, mount_clone(AT_FDCWD, "/dev/null", false, MOUNT_ATTR_RDONLY), masked[i]);
+    return r;
+}
+
+static int verify_root(const View *view, const Agent *agent) {
+    AUTO_FREE char *root = xasprintf("%s/root", agent->proc), *cwd = xasprintf("%s/cwd", agent->proc);
+    const char *const paths[] = {root, cwd};
+    struct stat wanted, found;
+
+    for (size_t i = 0; i < ELEMENTS(paths); i++)
+        if (fstat(view->root_fd, &wanted) < 0 || stat(paths[i], &found) < 0 ||
+            found.st_dev != wanted.st_dev || found.st_ino != wanted.st_ino)
+            return fail(ENOTSUP, "the main process did not get the run's file tree as its root");
+    return 0;
+}
+
+int view_enter(View *view, const Agent *agent) {
+    if (setns(agent->pidfd, CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+        return fail(errno, "cannot enter the run's mount namespace: %m");
+
+    int r = adopt_proc(view);
+    if (r < 0 || (r = adopt_dev(view)) < 0 || (r = adopt_tmpfs(view)) < 0)
+        return r;
+
+    AUTO_CLOSE int anywhere = open_resolved(AT_FDCWD, "/var", O_PATH, 0);
+    r = anywhere < 0 ? anywhere : mount_attach(view->root_fd, anywhere);
+    qsort(view->parts, view->n_parts, sizeof(Part), compare_parts);
+    for (size_t i = 0; r >= 0 && i < view->n_parts; i++)
+        r = place(view->root_fd, &view->parts[i]);
+    if (r < 0 || (r = mount_set_attributes(view->root_fd, MOUNT_ATTR_RDONLY)) < 0)
+        return r;
+
+    /* This moves every process of the namespace, so init too. The old root ends up on top, and is dropped. */
+    if (fchdir(view->root_fd) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0)
+        return fail(errno, "cannot change the run's root: %m");
+    return verify_root(view, agent);
+}

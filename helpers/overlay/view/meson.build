@@ -1,0 +1,1 @@
+overlay_sources += files('base.c', 'enter.c', 'etc.c', 'mount.c', 'view.c', 'workspace.c')

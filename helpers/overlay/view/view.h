@@ -1,0 +1,52 @@
+#pragma once
+
+/* The view is the whole file tree that the agent sees. Its parts are made as detached mounts in a private
+ * copy of the host's namespace, while systemd is still setting up the main process. Then they are put
+ * together in the agent's namespace, and become its root. */
+
+#include "../agent.h"
+#include "run/stage.h"
+
+typedef struct Part {
+    int mount_fd; /* or -1 for a symbolic link */
+    char *path;   /* in the view */
+    char *link;
+    size_t order;
+} Part;
+
+typedef struct View {
+    const Stage *stage;
+    int root_fd;    /* a tmpfs, which holds the made-up files and the mount points */
+    int staging_fd; /* where a layer is attached so that an overlay can use it */
+    int scratch_fd; /* the scratch space, attached there */
+    int empty_fd;
+    size_t n_staged;
+    Part *parts;
+    size_t n_parts;
+} View;
+
+/* The steps, in order. The first leaves the caller in a namespace of its own, the last in the agent's. */
+int view_init(View *view, const Stage *stage, int scratch_mount_fd);
+/* All that does not depend on the agent's user. */
+int view_add_base(View *view);
+/* `files` is trust_view()'s. */
+int view_add_files(View *view, json_t *files);
+int view_add_agent(View *view, const Agent *agent);
+int view_enter(View *view, const Agent *agent);
+void view_clear(View *view);
+
+/* For the parts of the view. */
+
+/* Takes `mount_fd`, which may be an error; that is then returned with `path` as its context. */
+int view_add(View *view, int mount_fd, const char *path);
+void view_add_link(View *view, const char *path, const char *target);
+/* Attaches a mount where overlays can use it as a layer. */
+int view_stage(View *view, int mount_fd);
+/* Creates a file, with the folders above it, in the view's root. */
+int view_write(View *view, const char *path, const void *data, size_t size);
+/* The targets of the host's mounts below `path`. */
+int view_list_submounts(const char *path, Strv *ret);
+
+int view_add_etc(View *view);
+int view_add_accounts(View *view, const Agent *agent);
+int view_add_workspace(View *view, const Agent *agent);

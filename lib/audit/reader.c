@@ -1,0 +1,100 @@
+#include "audit/reader.h"
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/quantity.h"
+#include "base/text.h"
+#include "base/user.h"
+
+int audit_open_journal(const char *directory, sd_journal **ret) {
+    int r = directory ? sd_journal_open_directory(ret, directory, 0)
+                      : sd_journal_open(ret, SD_JOURNAL_LOCAL_ONLY | SD_JOURNAL_SYSTEM);
+    if (r < 0)
+        return fail(r, "cannot open the journal%s%s: %m", directory ? " in " : "",
+                    directory ? directory : "");
+    sd_journal_set_data_threshold(*ret, 0);
+    return 0;
+}
+
+int audit_match(sd_journal *journal, const char *name, const char *value) {
+    AUTO_FREE char *match = xasprintf("UNITBOX_%s=%s", name, value);
+
+    int r = sd_journal_add_match(journal, match, 0);
+    return r < 0 ? fail(r, "cannot search the journal: %m") : 0;
+}
+
+/* journald sets the fields that start with "_"; no sender can. */
+static bool is_genuine(const json_t *entry, const char *uid, const char *unit) {
+    const char *run = json_get_string(entry, "UNITBOX_RUN");
+
+    if (!uid || !run || !json_get_string(entry, "UNITBOX_EVENT") ||
+        !json_get_string(entry, "UNITBOX_INVOCATION") || !json_get_string(entry, "MESSAGE"))
+        return false;
+    if (streq(uid, "0"))
+        return true;
+    if (!uid_is_dynamic(strtoull(uid, NULL, 10)))
+        return false;
+
+    /* A helper speaks for itself, never for the root stages. */
+    static const char *const events[] = {"start", "exit", "changes", "apply", "policy-change"};
+    for (size_t i = 0; i < ELEMENTS(events); i++)
+        if (streq(json_get_string(entry, "UNITBOX_EVENT"), events[i]))
+            return false;
+
+    /* journald misses the unit of a process that has already gone. */
+    AUTO_FREE char *proxy = xasprintf("unitbox-egress-%s.service", run),
+                   *token = xasprintf("unitbox-token-%s.service", run);
+    return !unit || streq(unit, proxy) || streq(unit, token);
+}
+
+static void add_field(json_t *entry, const char *name, const char *value) {
+    json_t *earlier = json_object_get(entry, name);
+
+    if (!earlier)
+        json_put_string(entry, name, value);
+    else if (json_is_array(earlier))
+        json_array_append_new(earlier, json_string(value));
+    else
+        json_object_set_new(entry, name, json_pack("[Os]", earlier, value));
+}
+
+static json_t *read_entry(sd_journal *journal) {
+    AUTO_JSON json_t *entry = must(json_object());
+    AUTO_FREE char *uid = NULL, *unit = NULL;
+    const void *data;
+    size_t size;
+    uint64_t time;
+
+    if (sd_journal_get_realtime_usec(journal, &time) < 0)
+        return NULL;
+    json_put_string(entry, "__REALTIME_TIMESTAMP", format_number(time).text);
+
+    for (sd_journal_restart_data(journal); sd_journal_enumerate_available_data(journal, &data, &size) > 0;) {
+        const char *bytes = data;
+        if (size < 3 || (bytes[0] == '_' && bytes[1] != 'U' && bytes[1] != 'H' && bytes[2] != 'Y'))
+            continue;
+
+        AUTO_FREE char *name = text_escape_bytes(bytes, size);
+        char *value = strchr(name, '=');
+        if (!value)
+            continue;
+        *value++ = 0;
+        if (streq(name, "_UID"))
+            string_replace(&uid, xstrdup(value));
+        else if (streq(name, "_SYSTEMD_UNIT"))
+            string_replace(&unit, xstrdup(value));
+        else if (text_after(name, "UNITBOX_") || text_after(name, "MESSAGE") || streq(name, "PRIORITY") ||
+                 streq(name, "_HOSTNAME"))
+            add_field(entry, name, value);
+    }
+    return is_genuine(entry, uid, unit) ? TAKE(entry) : NULL;
+}
+
+int audit_step(sd_journal *journal, bool forward, json_t **ret) {
+    int r;
+
+    while ((r = forward ? sd_journal_next(journal) : sd_journal_previous(journal)) > 0)
+        if ((*ret = read_entry(journal)))
+            return 1;
+    return r < 0 ? fail(r, "cannot read the journal: %m") : 0;
+}

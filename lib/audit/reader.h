@@ -1,0 +1,20 @@
+#pragma once
+
+/* Reads runs' entries from the journal, and leaves out any that another local user made up. */
+
+#include <systemd/sd-journal.h>
+
+#include "base/json.h"
+
+#define AUTO_JOURNAL CLEANUP(sd_journal_closep)
+
+/* `directory` is a folder of journal files, or NULL for this host's. */
+int audit_open_journal(const char *directory, sd_journal **ret);
+
+/* Narrows to entries with UNITBOX_<name>=<value>. Values of one name are alternatives. */
+int audit_match(sd_journal *journal, const char *name, const char *value);
+
+/* Moves to the next or previous genuine entry. Returns 0 at the end, or 1 with an object of its fields as
+ * text: MESSAGE, MESSAGE_ID, PRIORITY, UNITBOX_…, _HOSTNAME and __REALTIME_TIMESTAMP. A repeated field is an
+ * array. */
+int audit_step(sd_journal *journal, bool forward, json_t **ret);

@@ -1,0 +1,142 @@
+/* The agent's unit. Each Protect…= and Restrict…= costs a filter or a pass over the mount table at every
+ * start, so one is left out where the empty capability set, the allow-list or the view already does its job.
+ */
+
+#include <sched.h>
+#include <sys/param.h>
+#include <sys/sysmacros.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "plan/plan.h"
+
+uint64_t plan_tmpfs_size(const Limits *limits) {
+    /* Files there count as memory. With half left, a full /tmp is an error message and not a kill. */
+    uint64_t size =
+        MIN(limits->scratch_max, limits->memory_max == UNLIMITED ? UNLIMITED : limits->memory_max / 2);
+    return size == UNLIMITED ? size : size / MIB * MIB;
+}
+
+static void allow_device(Unit *unit, const char *device) {
+    unit_add(unit, "DeviceAllow", "a(ss)", json_pack("[[ss]]", device, "rw"),
+             xasprintf("DeviceAllow=%s rw", device));
+}
+
+static void add_stages(Unit *unit) {
+    unit_set_command(unit, "ExecStart", HELPER_DIR "/unitbox-init");
+    unit_set_command(unit, "ExecStartPost", "+" HELPER_DIR "/unitbox-overlay");
+    unit_set_command(unit, "ExecStopPost", "+" HELPER_DIR "/unitbox-finish");
+    unit_set_string(unit, "StandardError", "journal");
+
+    /* The device policy binds the whole cgroup, the overlay stage too. The agent has no such nodes. */
+    allow_device(unit, "/dev/loop-control");
+    allow_device(unit, "block-loop");
+
+    unit_set_string(unit, "KillMode", "mixed");
+    unit_set_duration(unit, "TimeoutStartUSec", 120 * USEC_PER_SEC);
+    unit_set_duration(unit, "TimeoutStopUSec", STOP_GRACE_USEC);
+    /* For the finish stage to ask for more time than that. The agent has no way to the socket. */
+    unit_set_string(unit, "NotifyAccess", "exec");
+}
+
+static void bind_read_only(Unit *unit, const char *path) {
+    unit_add(unit, "BindReadOnlyPaths", "a(ssbt)", json_pack("[[ssii]]", path, path, 0, 0),
+             xasprintf("BindReadOnlyPaths=%s:%s:norbind", path, path));
+}
+
+static void add_file_system(Unit *unit, const PlanInput *input) {
+    uint64_t size = plan_tmpfs_size(&input->policy->limits);
+    AUTO_FREE char *options =
+        xasprintf("mode=755,size=%s", size == UNLIMITED ? "50%" : format_number(size).text);
+
+    /* Not TemporaryFileSystem=/, which systemd drops without a word when DynamicUser= is on. */
+    unit_set_string(unit, "RootDirectory", SKELETON_DIR);
+    bind_read_only(unit, "/usr");
+    if (!path_is_within(HELPER_DIR, "/usr") || path_is_within(HELPER_DIR, "/usr/local"))
+        bind_read_only(unit, HELPER_DIR);
+    unit_add(unit, "TemporaryFileSystem", "a(ss)", json_pack("[[ss]]", "/var", options),
+             xasprintf("TemporaryFileSystem=/var:%s", options));
+    unit_set_string(unit, "ProtectHome", "yes");
+    if (input->systemd_version >= 257)
+        unit_set_boolean(unit, "BindLogSockets", false);
+}
+
+static void add_filter(Unit *unit, const ProcessPolicy *process) {
+    unit_set_filter(unit, "SystemCallFilter",
+                    "@system-service @pkey seccomp landlock_create_ruleset "
+                    "landlock_add_rule landlock_restrict_self mincore");
+    unit_set_filter(unit, "SystemCallFilter",
+                    "~@keyring io_uring_setup io_uring_enter io_uring_register userfaultfd");
+    if (process->nested_sandbox)
+        unit_set_filter(unit, "SystemCallFilter", "@mount sethostname");
+    STRV_FOREACH (change, &process->system_calls)
+        unit_set_filter(unit, "SystemCallFilter", change);
+    /* Of no use without capabilities, so it can serve as the proof that the filter is on. */
+    if (process->system_calls.count > 0)
+        unit_set_filter(unit, "SystemCallFilter", "~reboot");
+
+    /* What an old kernel would say, so that programs fall back. */
+    unit_add(unit, "SystemCallErrorNumber", "i", json_integer(ENOSYS),
+             xstrdup("SystemCallErrorNumber=ENOSYS"));
+    /* Above all no AF_VSOCK, which a network namespace does not hold. */
+    unit_set_filter(unit, "RestrictAddressFamilies", "AF_UNIX AF_INET AF_INET6 AF_NETLINK");
+    if (!process->nested_sandbox)
+        unit_add(unit, "RestrictNamespaces", "t", json_integer(0), xstrdup("RestrictNamespaces=yes"));
+}
+
+static void add_label(Unit *unit, const char *name, const char *label) {
+    if (label)
+        unit_set_string(unit, name, label);
+}
+
+static void add_bandwidth(Unit *unit, const PlanInput *input, const char *name, uint64_t rate) {
+    AUTO_FREE char *workspace =
+        xasprintf("/dev/block/%u:%u", major(input->workspace_device), minor(input->workspace_device));
+    const char *paths[] = {STATE_DIR, major(input->workspace_device) ? workspace : NULL, NULL};
+
+    for (const char **path = paths; *path && rate != UNLIMITED; path++)
+        unit_add(unit, name, "a(st)", json_pack("[[sI]]", *path, (json_int_t)rate),
+                 xasprintf("%s=%s %s", name, *path, format_number(rate).text));
+}
+
+static void add_limits(Unit *unit, const PlanInput *input) {
+    const Limits *limits = &input->policy->limits;
+
+    unit_set_number(unit, "MemoryMax", limits->memory_max);
+    unit_set_number(unit, "MemorySwapMax", 0);
+    /* One tool that runs out of memory dies; the agent lives. */
+    unit_set_string(unit, "OOMPolicy", "continue");
+    unit_set_number(unit, "TasksMax", limits->tasks_max);
+    unit_set_duration(unit, "RuntimeMaxUSec", limits->runtime_max_usec);
+    if (limits->cpu_quota_percent != UNLIMITED)
+        unit_add(unit, "CPUQuotaPerSecUSec", "t",
+                 json_integer((json_int_t)(limits->cpu_quota_percent * USEC_PER_SEC / 100)),
+                 xasprintf("CPUQuota=%s%%", format_number(limits->cpu_quota_percent).text));
+
+    AUTO_FREE char *cpus = cpu_list_format(limits->allowed_cpus);
+    if (cpus) {
+        json_t *mask = must(json_array());
+        for (size_t i = 0; i < sizeof(limits->allowed_cpus); i++)
+            json_array_append_new(mask, json_integer(limits->allowed_cpus[i]));
+        unit_add(unit, "AllowedCPUs", "ay", mask, xasprintf("AllowedCPUs=%s", cpus));
+    }
+    add_bandwidth(unit, input, "IOReadBandwidthMax", limits->io_read_max);
+    add_bandwidth(unit, input, "IOWriteBandwidthMax", limits->io_write_max);
+}
+
+void plan_agent(Plan *plan, const PlanInput *input) {
+    const ProcessPolicy *process = &input->policy->process;
+    Unit *unit = plan->agent = plan_add_service(plan, input, "run", "Agent");
+
+    add_stages(unit);
+    unit_set_boolean(unit, "PrivateNetwork", true);
+    unit_set_boolean(unit, "PrivateIPC", true);
+    add_file_system(unit, input);
+    add_filter(unit, process);
+    unit_set_boolean(unit, "RestrictRealtime", true);
+    unit_set_boolean(unit, "ProtectClock", true);
+    unit_set_boolean(unit, "ProtectKernelModules", true);
+    add_label(unit, "AppArmorProfile", process->apparmor_profile);
+    add_label(unit, "SELinuxContext", process->selinux_context);
+    add_limits(unit, input);
+}

@@ -1,0 +1,70 @@
+#pragma once
+
+/* The plan turns a policy into units. It is a pure function: all that it needs to know of the host is in
+ * PlanInput. */
+
+#include "config.h"
+#include "plan/unit.h"
+#include "policy/policy.h"
+
+#define SLICE "unitbox.slice"
+/* RootDirectory= of every run: links into /usr, and nothing else. */
+#define SKELETON_DIR RUNTIME_DIR "/root"
+/* Between SIGTERM and SIGKILL. */
+#define STOP_GRACE_USEC (5 * USEC_PER_SEC)
+
+/* In the run's network namespace. Both ports are privileged, so the agent could not use them anyway. */
+#define EGRESS_ADDRESS "127.0.0.53"
+#define EGRESS_DNS_PORT 53 /* UDP */
+#define EGRESS_TCP_PORT 1  /* transparent: gets all TCP that leaves the loopback range, and DNS over TCP */
+
+typedef struct SecretFile {
+    char *id; /* its name in $CREDENTIALS_DIRECTORY */
+    char *path;
+    bool encrypted;
+    bool for_proxy; /* else for the token helper */
+} SecretFile;
+
+typedef struct SecretList {
+    SecretFile *items;
+    size_t count;
+} SecretList;
+
+typedef struct PlanInput {
+    const Policy *policy;
+    const char *run, *invocation;
+    unsigned systemd_version;
+    const SecretList *secrets;
+    dev_t workspace_device; /* 0 without a workspace */
+} PlanInput;
+
+typedef struct Plan {
+    Unit **units; /* the agent's comes first */
+    size_t count;
+    /* Those that the launcher gives descriptors to. `token` is NULL without credentials. */
+    Unit *agent, *egress, *token;
+} Plan;
+
+void plan_make(const PlanInput *input, Plan *ret);
+void plan_clear(Plan *plan);
+
+/* unitbox-ROLE-RUN.TYPE */
+char *plan_unit_name(const char *role, const char *run, const char *type);
+
+/* The size of the one tmpfs behind /tmp, /var and /dev/shm. */
+uint64_t plan_tmpfs_size(const Limits *limits);
+
+/* For the parts of the plan. */
+
+/* Adds a unit. Any but the agent's starts no later than the agent's ends, and is stopped when that does. */
+Unit *plan_add_unit(Plan *plan, const PlanInput *input, const char *role, const char *type,
+                    const char *purpose);
+/* Adds a service with a user of its own and the confinement that all of them share. */
+Unit *plan_add_service(Plan *plan, const PlanInput *input, const char *role, const char *purpose);
+/* The same for a helper that talks to the network and whose end ends the run. It runs unitbox-ROLE. */
+Unit *plan_add_helper(Plan *plan, const PlanInput *input, const char *role, const char *purpose);
+void plan_load_secrets(Unit *unit, const PlanInput *input, bool for_proxy);
+
+void plan_agent(Plan *plan, const PlanInput *input);
+void plan_egress(Plan *plan, const PlanInput *input);
+void plan_token(Plan *plan, const PlanInput *input);

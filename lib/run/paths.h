@@ -1,0 +1,18 @@
+#pragma once
+
+/* Which of the host's paths may be shown to a run. */
+
+#include <sys/stat.h>
+
+#include "plan/plan.h"
+
+/* Resolves the workspace, and refuses /, a system folder, a whole home, and a folder that holds our state or
+ * a secret. */
+int paths_check_workspace(const char *path, uid_t caller, const SecretList *secrets, char **ret_path,
+                          struct stat *ret_stat);
+
+/* The same for ReadOnly=, which may also name a file, or a part of the system. */
+int paths_check_read_only(const char *path, const SecretList *secrets);
+
+/* Creates our own folders and the skeleton, if they are not there yet. */
+int paths_prepare(void);

@@ -1,0 +1,127 @@
+/* The first half of a launch: checks, the record and the plan. */
+
+/* Fetching SHA-256 from a provider takes longer than all the rest of this file. */
+#define OPENSSL_SUPPRESS_DEPRECATED
+#include <openssl/sha.h>
+#include <systemd/sd-id128.h>
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/text.h"
+#include "run/environment.h"
+#include "run/launch.h"
+#include "run/paths.h"
+#include "run/record.h"
+#include "run/secret.h"
+#include "trust/trust.h"
+
+#define COMMAND_SHOWN_MAX 200
+
+static char *hash_policy(const Policy *policy) {
+    AUTO_JSON json_t *description = policy_describe(policy);
+    AUTO_FREE char *text = json_format(description);
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    SHA256_CTX context;
+
+    SHA256_Init(&context);
+    SHA256_Update(&context, text, strlen(text));
+    SHA256_Final(digest, &context);
+    return hex_encode(digest, sizeof(digest));
+}
+
+static int begin_record(Launch *launch, const char *workspace) {
+    const RunRequest *request = launch->request;
+    sd_id128_t id;
+
+    int r = sd_id128_randomize(&id);
+    if (r < 0)
+        return fail(r, "cannot make a random ID: %m");
+
+    const char *invocation = SD_ID128_TO_STRING(id);
+    AUTO_FREE char *name = request->name ? xstrdup(request->name) : xstrndup(invocation, 8);
+    AUTO_FREE char *hash = hash_policy(launch->policy), *command = strv_join(&request->command, " ");
+    AUTO_FREE char *shown = text_escape_bytes(command, strnlen(command, COMMAND_SHOWN_MAX));
+    AUTO_FREE char *program =
+        text_escape_bytes(command, strnlen(request->command.items[0], COMMAND_SHOWN_MAX));
+
+    json_t *record = launch->record = must(json_object());
+    json_put_number(record, "version", RECORD_VERSION);
+    json_put_string(record, "run", name);
+    json_put_string(record, "invocation", invocation);
+    json_put_number(record, "caller", request->caller);
+    json_put_string(record, "policy", launch->policy->name);
+    json_put_string(record, "policy_hash", hash);
+    json_put_string(record, "tenant", launch->policy->tenant);
+    json_put_string(record, "program", program);
+    json_put_string(record, "command", shown);
+    json_put_string(record, "workspace", workspace);
+    json_object_set_new(record, "detached", json_boolean(request->streams == STREAMS_JOURNAL));
+    json_put_number(record, "started", now_usec(CLOCK_REALTIME));
+    return 0;
+}
+
+static int check_request(Launch *launch, char **ret_workspace) {
+    const RunRequest *request = launch->request;
+
+    if (request->command.count == 0)
+        return fail(EINVAL, "no command to run");
+    if (request->name && !name_is_valid(request->name))
+        return fail(EINVAL, "'%s' cannot name a run: use " NAME_RULE, request->name);
+
+    int r = policy_load(&request->policy, &launch->policy);
+    if (r < 0)
+        return r;
+
+    const Policy *policy = launch->policy;
+    if (policy->tenant_needed_by)
+        return fail(EINVAL, "%s: the policy uses ${TENANT}; name one with --tenant",
+                    policy->tenant_needed_by);
+    if ((r = environment_check(request, policy)) < 0 || (r = secrets_locate(policy, &launch->secrets)) < 0 ||
+        (r = trust_read_files(&policy->network.trust_ca, &launch->trust_ca)) < 0)
+        return r;
+    STRV_FOREACH (path, &policy->filesystem.read_only)
+        if ((r = paths_check_read_only(path, &launch->secrets)) < 0)
+            return r;
+    if (!request->workspace)
+        return 0;
+    return paths_check_workspace(request->workspace, request->caller, &launch->secrets, ret_workspace,
+                                 &launch->workspace);
+}
+
+int launch_prepare(Launch *launch, const RunRequest *request) {
+    AUTO_FREE char *workspace = NULL;
+    unsigned version;
+
+    *launch = (Launch){
+        .request = request, .line_fd = -1, .caller_fd = -1, .stdin_fd = -1, .stdout_fd = -1, .stderr_fd = -1};
+
+    int r = check_request(launch, &workspace);
+    if (r < 0 || (r = manager_connect(&launch->bus)) < 0 || (r = begin_record(launch, workspace)) < 0 ||
+        (r = manager_get_version(launch->bus, &version)) < 0)
+        return r;
+
+    PlanInput input = {
+        .policy = launch->policy,
+        .run = json_get_string(launch->record, "run"),
+        .invocation = json_get_string(launch->record, "invocation"),
+        .systemd_version = version,
+        .secrets = &launch->secrets,
+        .workspace_device = launch->workspace.st_dev,
+    };
+    plan_make(&input, &launch->plan);
+    return 0;
+}
+
+void launch_deinit(Launch *launch) {
+    policy_free(launch->policy);
+    secret_list_clear(&launch->secrets);
+    free(launch->trust_ca);
+    json_decref(launch->record);
+    sd_bus_close_unref(launch->bus);
+    plan_clear(&launch->plan);
+    closep(&launch->line_fd);
+    closep(&launch->caller_fd);
+    closep(&launch->stdin_fd);
+    closep(&launch->stdout_fd);
+    closep(&launch->stderr_fd);
+}

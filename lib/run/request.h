@@ -1,0 +1,26 @@
+#pragma once
+
+/* The one way in: whoever starts a run fills in one of these. */
+
+#include <sys/ioctl.h>
+
+#include "policy/load.h"
+
+typedef enum Streams {
+    STREAMS_PIPES,
+    STREAMS_MERGED_PIPES, /* one pipe for output and errors, which keeps their order */
+    STREAMS_TERMINAL,
+    STREAMS_JOURNAL, /* and the run outlives its caller */
+} Streams;
+
+typedef struct RunRequest {
+    PolicySource policy;
+    Strv command;
+    Strv environment;                /* NAME=VALUE */
+    char *const *caller_environment; /* for PassEnvironment= and TERM; may be NULL */
+    uid_t caller;
+    const char *name;      /* NULL: a random one */
+    const char *workspace; /* may be NULL */
+    Streams streams;
+    struct winsize window;
+} RunRequest;

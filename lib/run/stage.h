@@ -1,0 +1,63 @@
+#pragma once
+
+/* What the stages of a run's unit (init, overlay, finish) share. systemd gives them all the same descriptors
+ * and holds those until the unit is gone, so nothing passes through properties, which every user can read.
+ *
+ * Standard input is the live file: {"record": …, "settings": …, "terminal": {"rows", "columns"},
+ * "workspace"}.
+ *
+ * Standard output is the "line", a channel whose queue serves as a shelf. The launcher leaves the parcel
+ * there. Init and the overlay stage only peek at it; the finish stage takes it, and then whatever the overlay
+ * stage and the monitor put behind it. The parcel's descriptors:
+ *
+ *   "init", "overlay"            the two ends of a channel between those stages
+ *   "caller"                     a channel to the launcher
+ *   "shelf"                      the line's other end
+ *   "stdin", "stdout", "stderr"  pipes for the command, unless it gets a terminal
+ *   "output"                     for a detached run, the other end of "stdout"
+ *   "egress", "token"            the helpers' status channels
+ *
+ * The launcher knows that the unit is gone when the line hangs up. */
+
+#include "audit/audit.h"
+#include "base/channel.h"
+#include "policy/policy.h"
+
+#define STAGE_LINE_FD STDOUT_FILENO
+
+/* Inside the run. */
+#define AGENT_USER "agent"
+#define AGENT_HOME "/home/" AGENT_USER
+
+/* In the scratch space: the workspace's upper layer. */
+#define SCRATCH_UPPER "upper"
+
+/* A root stage. */
+typedef struct Stage {
+    json_t *live;
+    json_t *record; /* part of `live` */
+    Policy *policy;
+    Message parcel;
+    Audit *audit;
+    int host_fd; /* a pidfd of PID 1 */
+    int shelf_fd;
+} Stage;
+
+/* Reads the live file and moves to the host's mount namespace, as root stages start inside RootDirectory=
+ * too. `flags` is MSG_PEEK to leave the parcel on the shelf. */
+int stage_init(Stage *stage, const char *name, int flags);
+void stage_deinit(Stage *stage);
+
+int stage_enter_host(const Stage *stage);
+
+/* Leaves members and descriptors for the finish stage. Either may be NULL. */
+int stage_shelve(const Stage *stage, const json_t *body, const NamedFd *fds);
+
+/* A helper, by its name in the parcel. The list ends with a NULL name. */
+typedef struct HelperKind {
+    const char *name;
+    const char *title;
+    bool on_demand;
+} HelperKind;
+
+extern const HelperKind helper_kinds[];
