@@ -1,0 +1,130 @@
+#include "support.h"
+
+/* Each is valid, and the next line is number 10. */
+#define USED "Variable=T\nAllow=GET api.test/v1/\n"
+#define STATIC "[Credential a]\nType=static\nSecret=key\n" USED "\n\n\n\n"
+#define OAUTH2                                                                                               \
+    "[Credential a]\nType=oauth2\nSecret=key\n" USED                                                         \
+    "TokenURL=https://auth.test/token\nClientID=c\nScope=read\n\n"
+#define JWT "[Credential a]\nType=jwt\nSecret=key\n" USED "Audience=api\n\n\n\n"
+#define GITHUB                                                                                               \
+    "[Credential a]\nType=github-app\nSecret=key\n" USED                                                     \
+    "ClientID=c\nInstallation=1\nRepositories=r\nPermissions=contents:read\n"
+#define CHILD "[Credential a]\nType=vault\nSecret=key\n" USED "URL=https://vault.test:8200/\nPolicies=p\n\n\n"
+#define LEASED                                                                                               \
+    "[Credential a]\nType=vault\nSecret=key\n" USED                                                          \
+    "URL=https://vault.test\nPath=db/creds/r\nField=password\n\n"
+#define AWS                                                                                                  \
+    "[Credential a]\nType=aws-sts\nSecret=key\nAllow=GET "                                                   \
+    "s3.test\nRegion=eu-west-1\nRoleARN=arn:r\nAccessKeyID=K\nSessionPolicy={\"Statement\": []}\n\n"
+#define EXEC "[Credential a]\nType=exec\nCommand=/bin/mint\n" USED "\n\n\n\n"
+
+static void test_defaults_and_tenant(void **state) {
+    static const char *const cases[][3] = {
+        {STATIC, "Header", "\"Authorization\""},
+        {STATIC "Secret=/srv//keys/./${TENANT}", "Secret", "\"/srv/keys/acme\""},
+        {OAUTH2 "Scope=customer:${TENANT} read", "Scope", "[\"read\",\"customer:acme\"]"},
+        {OAUTH2 "Scope=\nScope=write", "Scope", "[\"write\"]"},
+        {OAUTH2 "RevokeURL=https://[2001:db8::1]:8443/r?a=b", "RevokeURL",
+         "\"https://[2001:db8::1]:8443/r?a=b\""},
+        {OAUTH2 "Type=static\nTokenURL=\nClientID=\nScope=", "Type", "\"static\""},
+        {JWT, "Lifetime", "\"1min\""},
+        {GITHUB, "URL", "\"https://api.github.com\""},
+        {CHILD, "Header", "\"X-Vault-Token\""},
+        {CHILD, "URL", "\"https://vault.test:8200\""},
+        {LEASED "Expose=yes\nAllow=tcp://db.test:5432", "Expose", "\"yes\""},
+        {AWS, "Lifetime", "\"15min\""},
+        {AWS, "URL", "\"https://sts.eu-west-1.amazonaws.com\""},
+        {EXEC "Command=/bin/mint \"for ${TENANT}\"", "Command", "[\"/bin/mint\",\"for acme\"]"},
+    };
+
+    for (size_t i = 0; i < ELEMENTS(cases); i++) {
+        CLEANUP(policy_freep) Policy *policy = policy_from_text(cases[i][0]);
+        assert_string_equal(policy ? "" : failure_message(), "");
+
+        AUTO_JSON json_t *all = policy_describe(policy);
+        AUTO_FREE char *value = json_dumps(json_object_get(json_object_get(all, "Credential a"), cases[i][1]),
+                                           JSON_ENCODE_ANY | JSON_COMPACT);
+        assert_contains(value, cases[i][2]);
+    }
+}
+
+static void test_refusals_name_line_and_cause(void **state) {
+    static const char *const cases[][2] = {
+        {"[Credential a]\nSecret=key", "p:1: [Credential a] needs Type="},
+        {STATIC "Type=oauth", "p:10: Type=: 'oauth' is not one of static, oauth2, jwt,"},
+        {STATIC "Scope=read", "p:10: Scope= does not go with Type=static"},
+        {STATIC "Expose=yes", "p:10: Expose= does not go with Type=static"},
+        {STATIC "Allow=", "p:1: [Credential a] needs Allow="},
+        {STATIC "Secret=../shadow", "p:10: Secret=: give the name"},
+        {STATIC "Variable=1X", "p:10: Variable=: '1X' is not"},
+        {STATIC "Header=X-Key: Bearer", "p:10: Header=: 'X-Key: Bearer' is not"},
+        {STATIC "Header=host", "p:10: Header=: Host cannot"},
+        {STATIC "Parameter=key\nHeader=X-Key", "p:10: Parameter=: a token has one place"},
+        {STATIC "Allow=http://api.test", "p:10: a token never travels unencrypted"},
+        {STATIC "Allow=tls://other.test", "p:10: a tunnel is not read"},
+        {STATIC "[Credential b]\nType=static\nSecret=key\n" USED,
+         "p:13: the variable T is already set by p:4"},
+        {OAUTH2 "TokenURL=http://auth.test/", "p:10: TokenURL=: the URL must start with https://"},
+        {OAUTH2 "TokenURL=https://me:pass@auth.test/", "p:10: TokenURL=: a URL holds no user"},
+        {OAUTH2 "TokenURL=https:///token", "p:10: TokenURL=: '' is not a host"},
+        {OAUTH2 "TokenURL=https://auth.test:70000/", "p:10: TokenURL=: the port"},
+        {OAUTH2 "TokenURL=https://${TENANT}.test/", "p:10: TokenURL=: ${TENANT} can stand only in the path"},
+        {OAUTH2 "TokenURL=https://auth.test/a b", "p:10: TokenURL=: 'https://auth.test/a b' has a character"},
+        {OAUTH2 "Scope=${USER}", "p:10: Scope=: the only variable"},
+        {OAUTH2 "KeyID=k", "p:10: KeyID=: nothing is signed"},
+        {OAUTH2 "Grant=token-exchange", "needs SubjectToken= for Type=oauth2 with Grant=token-exchange"},
+        {JWT "Lifetime=infinity", "p:10: Lifetime=: 'infinity' is not"},
+        {GITHUB "Repositories=owner/name", "p:10: Repositories=: write 'owner/name' without"},
+        {GITHUB "Permissions=issues", "p:10: Permissions=: 'issues' is not NAME:read"},
+        {GITHUB "Permissions=contents:write", "p:10: Permissions=: one permission is given two levels"},
+        {CHILD "Expose=yes", "p:10: Expose=: only a leased secret"},
+        {CHILD "Policies=root", "p:10: Policies=: a run never gets a root token"},
+        {LEASED "Path=/v1/db/creds/r", "p:10: Path=: write the path as"},
+        {LEASED "ExtraVariables=U=username", "p:10: ExtraVariables= does not go with"},
+        {LEASED "Expose=yes\nExtraVariables=T=username", "the variable T is already set"},
+        {AWS "Lifetime=5min", "p:10: Lifetime=: STS issues keys for 15min to 12h"},
+        {AWS "SessionPolicy={", "p:10: SessionPolicy=: not valid JSON"},
+        {EXEC "Command=mint", "p:10: Command=: name the program by its absolute path"},
+    };
+
+    for (size_t i = 0; i < ELEMENTS(cases); i++) {
+        CLEANUP(policy_freep) Policy *policy = policy_from_text(cases[i][0]);
+        assert_contains(policy ? NULL : failure_message(), cases[i][1]);
+    }
+}
+
+static void test_a_pasted_secret_is_not_repeated(void **state) {
+    assert_null(policy_from_text(STATIC "Secret=hunter2/+abc=="));
+    assert_null(strstr(failure_message(), "hunter2"));
+}
+
+static void test_advice(void **state) {
+    static const char *const cases[][2] = {
+        {JWT, NULL},
+        {STATIC, "p:2: 'a' is a long-lived static key"},
+        {OAUTH2, "p:2: 'a' has no RevokeURL="},
+        {JWT "Allow=api.test", "p:10: 'a' may be used for every method and path of api.test"},
+        {JWT "Allow=GET *.api.test/v1/", "p:10: 'a' may be sent to any host below api.test"},
+    };
+
+    for (size_t i = 0; i < ELEMENTS(cases); i++) {
+        CLEANUP(policy_freep) Policy *policy = policy_from_text(cases[i][0]);
+        CLEANUP(strv_clear) Strv advice = {0};
+
+        credentials_advise(policy, &advice);
+        assert_int_equal(advice.count, cases[i][1] ? 1 : 0);
+        STRV_FOREACH (line, &advice)
+            assert_contains(line, cases[i][1]);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_defaults_and_tenant),
+        cmocka_unit_test(test_refusals_name_line_and_cause),
+        cmocka_unit_test(test_a_pasted_secret_is_not_repeated),
+        cmocka_unit_test(test_advice),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
