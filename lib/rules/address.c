@@ -47,6 +47,31 @@ AddressText address_format(const Address *address) {
     return out;
 }
 
+bool address_equal(const Address *a, const Address *b) {
+    return a->family == b->family && memcmp(a->bytes, b->bytes, a->family == AF_INET ? 4 : 16) == 0;
+}
+
+bool address_from_socket(const struct sockaddr *socket, Address *ret) {
+    *ret = (Address){.family = socket->sa_family};
+    if (ret->family == AF_INET)
+        memcpy(ret->bytes, (const char *)socket + offsetof(struct sockaddr_in, sin_addr), 4);
+    else if (ret->family == AF_INET6)
+        memcpy(ret->bytes, (const char *)socket + offsetof(struct sockaddr_in6, sin6_addr), 16);
+    else
+        return false;
+    return true;
+}
+
+SocketAddress address_to_socket(const Address *address, uint16_t port) {
+    SocketAddress socket = {.in6 = {.sin6_family = (sa_family_t)address->family, .sin6_port = htons(port)}};
+
+    if (address->family == AF_INET)
+        memcpy(&socket.in.sin_addr, address->bytes, 4);
+    else
+        memcpy(&socket.in6.sin6_addr, address->bytes, 16);
+    return socket;
+}
+
 static bool bit(const Address *address, unsigned index) {
     return address->bytes[index / 8] >> (7 - index % 8) & 1;
 }

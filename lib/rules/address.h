@@ -28,6 +28,17 @@ typedef struct AddressText {
 /* Dotted decimal or IPv6 only: none of the octal and short forms. */
 bool address_parse(const char *text, Address *ret);
 AddressText address_format(const Address *address);
+bool address_equal(const Address *a, const Address *b);
+
+typedef union SocketAddress {
+    struct sockaddr any;
+    struct sockaddr_in in;
+    struct sockaddr_in6 in6;
+} SocketAddress;
+
+/* False for another family than IPv4 and IPv6. */
+bool address_from_socket(const struct sockaddr *socket, Address *ret);
+SocketAddress address_to_socket(const Address *address, uint16_t port);
 
 /* ADDRESS or ADDRESS/LENGTH. */
 int prefix_parse(const char *text, Prefix *ret);

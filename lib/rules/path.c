@@ -31,6 +31,13 @@ static size_t decode(const char *text, size_t length, char *out) {
     return n;
 }
 
+char *path_decode(const char *text, size_t length) {
+    char *plain = must(malloc(length + 1));
+
+    decode(text, length, plain);
+    return plain;
+}
+
 /* The length of a decoded segment without its parameters. */
 static size_t stem_length(const char *segment, size_t length) {
     for (size_t i = 0; i < length; i++)
@@ -152,13 +159,17 @@ bool path_is_denied_by(const char *path, const char *pattern) {
            is_below(path, pattern, true, "/") || is_below(path, pattern, true, "/\\");
 }
 
-char *path_quote(const char *path) {
-    char *quoted = xcalloc(strlen(path) + 1, 3), *end = quoted;
+char *percent_encode(const char *text, const char *plain) {
+    char *encoded = xcalloc(strlen(text) + 1, 3), *end = encoded;
 
-    for (; *path; path++)
-        if (strchr(ASCII_LETTERS ASCII_DIGITS "/-._~+,;=:@%", *path))
-            *end++ = *path;
+    for (; *text; text++)
+        if (strchr(plain, *text))
+            *end++ = *text;
         else
-            end += snprintf(end, 4, "%%%02X", (unsigned char)*path);
-    return quoted;
+            end += snprintf(end, 4, "%%%02X", (unsigned char)*text);
+    return encoded;
+}
+
+char *path_quote(const char *path) {
+    return percent_encode(path, ASCII_LETTERS ASCII_DIGITS "/-._~+,;=:@%");
 }

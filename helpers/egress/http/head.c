@@ -43,6 +43,15 @@ char *head_store(Head *head, const char *text, size_t length) {
     return copy;
 }
 
+void head_set_target(Head *head, const char *target, size_t length) {
+    char *path = head_store(head, target, length), *mark = strchr(path, '?');
+
+    if (mark)
+        *mark = 0;
+    head->path = path;
+    head->query = mark ? mark + 1 : NULL;
+}
+
 bool field_is(const Field *field, const char *name) {
     return (field->name[0] | 0x20) == (name[0] | 0x20) && strcasecmp(field->name, name) == 0;
 }
@@ -54,11 +63,15 @@ const char *head_get(const Head *head, const char *name) {
     return NULL;
 }
 
-void head_add(Head *head, const char *name, const char *value) {
+void head_add_bytes(Head *head, const char *name, size_t name_length, const char *value, size_t value_length) {
     if (head->n_fields % 16 == 0)
         head->fields = must(reallocarray(head->fields, head->n_fields + 16, sizeof(Field)));
     head->fields[head->n_fields++] =
-        (Field){head_store(head, name, strlen(name)), head_store(head, value, strlen(value))};
+        (Field){head_store(head, name, name_length), head_store(head, value, value_length)};
+}
+
+void head_add(Head *head, const char *name, const char *value) {
+    head_add_bytes(head, name, strlen(name), value, strlen(value));
 }
 
 static void remove_from(Head *head, size_t first, const char *name) {

@@ -10,6 +10,7 @@
 
 #define HEAD_SIZE_MAX ((size_t)64 * 1024)
 #define HEAD_FIELDS_MAX 256
+#define REASON_HEAD_SIZE "its head has more than 64 KiB or 256 headers"
 #define LENGTH_UNKNOWN UINT64_MAX
 
 typedef struct Field {
@@ -46,6 +47,9 @@ void head_clear(Head *head);
 /* A copy, with a NUL after it, that lasts until head_clear(). With `text` NULL, room to fill in. */
 char *head_store(Head *head, const char *text, size_t length);
 
+/* Sets `path` and `query`. */
+void head_set_target(Head *head, const char *target, size_t length);
+
 /* Names are compared without regard to case. */
 bool field_is(const Field *field, const char *name);
 /* The value of the first such field, or NULL. */
@@ -55,6 +59,7 @@ const char *head_get(const Head *head, const char *name);
 void head_add(Head *head, const char *name, const char *value);
 void head_set(Head *head, const char *name, const char *value);
 void head_remove(Head *head, const char *name);
+void head_add_bytes(Head *head, const char *name, size_t name_length, const char *value, size_t value_length);
 
 /* Whether a comma-separated list has `word`, in any case. */
 bool list_has_word(const char *list, const char *word);

@@ -1,0 +1,9 @@
+#pragma once
+
+/* The agent's connections that the proxy answers itself: HTTP, with or without TLS, and DNS. */
+
+#include "proxy.h"
+
+/* Takes `fd`. With `route` NULL, it serves DNS. */
+void agent_start(Proxy *proxy, const Route *route, int fd);
+void agents_close(Proxy *proxy);

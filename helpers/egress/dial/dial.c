@@ -1,0 +1,287 @@
+#include "dial/dial.h"
+
+#include <ifaddrs.h>
+#include <netinet/tcp.h>
+#include <sys/param.h>
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/text.h"
+#include "dial/resolver.h"
+#include "http/h1.h"
+
+/* An address that stays silent this long gets company from the next (RFC 8305). */
+#define ATTEMPT_DELAY (250 * USEC_PER_MSEC)
+/* Behind a company proxy the host may have no use of DNS, and no answer ever comes. */
+#define SCREENING_TIMEOUT (2 * USEC_PER_SEC)
+
+typedef enum Stage {
+    STAGE_SCREENING, /* resolving the host, though UpstreamProxy= will do so again */
+    STAGE_RESOLVING,
+    STAGE_CONNECTING,
+    STAGE_ASKING, /* waiting for the answer to CONNECT */
+} Stage;
+
+struct Dial {
+    Proxy *proxy;
+    Route route;
+    Task *task;
+    Timer timer;
+    Stage stage;
+    bool proxied;
+    uint16_t port;
+    uint64_t started, next_attempt;
+
+    Lookup *lookup;
+    Address addresses[ADDRESSES_MAX];
+    Watch attempts[ADDRESSES_MAX], *connected;
+    size_t count, tried;
+    int error;
+    Buffer answer;
+
+    AddressText address;
+    char *suggestion;
+};
+
+DEFINE_CLEANUP(struct ifaddrs *, freeifaddrs)
+
+static void resolve(Dial *dial, Stage stage, const char *name) {
+    lookup_free(dial->lookup);
+    dial->lookup = lookup_start(dial->proxy->resolver, name, dial->task);
+    dial->stage = stage;
+}
+
+Dial *dial_new(Proxy *proxy, const Route *route, Task *task) {
+    const NetworkPolicy *network = &proxy->policy->network;
+    Dial *dial = xcalloc(1, sizeof(*dial));
+
+    dial->proxy = proxy;
+    dial->route = *route;
+    dial->task = task;
+    dial->started = loop_now();
+    dial->proxied = route->host && network_uses_proxy(network, route->host->name);
+    dial->port = dial->proxied ? network->proxy.port : route->port;
+    task_wake(task);
+
+    if (!route->host) {
+        dial->addresses[dial->count++] = (Address){AF_INET, {127, 0, 0, 1}};
+        dial->addresses[dial->count++] = (Address){AF_INET6, {[15] = 1}};
+        dial->stage = STAGE_CONNECTING;
+    } else if (dial->proxied && route->host->unresolvable)
+        resolve(dial, STAGE_RESOLVING, network->proxy.host);
+    else
+        resolve(dial, dial->proxied ? STAGE_SCREENING : STAGE_RESOLVING, route->host->name);
+    return dial;
+}
+
+void dial_free(Dial *dial) {
+    if (!dial)
+        return;
+    for (size_t i = 0; i < dial->tried; i++)
+        watch_close(&dial->attempts[i], true);
+    timer_cancel(&dial->timer);
+    lookup_free(dial->lookup);
+    buffer_clear(&dial->answer);
+    free(dial->suggestion);
+    free(dial);
+}
+
+static int wait_until(Dial *dial, uint64_t due) {
+    if (loop_now() >= dial->started + DIAL_TIMEOUT)
+        return fail(ETIMEDOUT, "no connection within %s", format_duration(DIAL_TIMEOUT).text);
+    timer_set(&dial->timer, MIN(due, dial->started + DIAL_TIMEOUT), dial->task);
+    return -EINPROGRESS;
+}
+
+/* If the kernel will not say, any address may be. */
+static bool is_own_address(const Address *address) {
+    CLEANUP(freeifaddrsp) struct ifaddrs *list = NULL;
+    Address own;
+
+    if (getifaddrs(&list) < 0)
+        return true;
+    for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next)
+        if (entry->ifa_addr && address_from_socket(entry->ifa_addr, &own) && address_equal(&own, address))
+            return true;
+    return false;
+}
+
+static int check_address(Dial *dial, const Address *address) {
+    const NetworkPolicy *network = &dial->proxy->policy->network;
+    AddressText text = address_format(address);
+    Target target = {.scheme = dial->route.scheme, .host = text.text, .port = dial->route.port};
+    const Rule *denial = rule_list_match(&network->deny, &target);
+
+    if (!denial && (prefix_list_contains(&network->allow_private, address) ||
+                    (!address_is_private(address) && !is_own_address(address))))
+        return 0;
+
+    AUTO_FREE char *why = denial ? describe_denial(denial) : NULL;
+    dial->address = text;
+    string_replace(&dial->suggestion, denial ? NULL : xasprintf("AllowPrivate=%s", text.text));
+    return fail(EACCES, "its address is %s, and %s", text.text,
+                why                           ? why
+                : address_is_private(address) ? "that is private"
+                                              : "that is this host's own");
+}
+
+static int screen(Dial *dial) {
+    const Lookup *lookup = dial->lookup;
+
+    if (!lookup->done && loop_now() < dial->started + SCREENING_TIMEOUT)
+        return wait_until(dial, dial->started + SCREENING_TIMEOUT);
+    dial->route.host->unresolvable = !lookup->done;
+
+    /* The other proxy may pick any of them. */
+    for (size_t i = 0; i < lookup->count; i++)
+        if (check_address(dial, &lookup->addresses[i]) < 0)
+            return -EACCES;
+    resolve(dial, STAGE_RESOLVING, dial->proxy->policy->network.proxy.host);
+    return 0;
+}
+
+static int choose_addresses(Dial *dial) {
+    const Lookup *lookup = dial->lookup;
+
+    if (!lookup->done)
+        return wait_until(dial, UINT64_MAX);
+    if (lookup->error)
+        return fail(EHOSTUNREACH, "cannot resolve the name: %s", lookup->error);
+
+    for (size_t i = 0; i < lookup->count; i++)
+        if (dial->proxied || check_address(dial, &lookup->addresses[i]) >= 0)
+            dial->addresses[dial->count++] = lookup->addresses[i];
+    if (dial->count == 0)
+        return -EACCES;
+
+    /* The families take turns, in case one has a route that leads nowhere. */
+    for (Address *at = dial->addresses + 1, *end = dial->addresses + dial->count; at < end; at++)
+        for (Address *other = at + 1; other < end && at->family == at[-1].family; other++) {
+            Address moved = *other;
+            if (moved.family == at->family)
+                continue;
+            *other = *at;
+            *at = moved;
+        }
+    dial->stage = STAGE_CONNECTING;
+    return 0;
+}
+
+static int start_attempt(Dial *dial, size_t index) {
+    /* Probes find a server that vanished, and keep address translators from forgetting a quiet stream. */
+    static const int options[][3] = {
+        {IPPROTO_TCP, TCP_NODELAY, 1},
+        {SOL_SOCKET, SO_KEEPALIVE, 1},
+        {IPPROTO_TCP, TCP_KEEPIDLE, 60},
+        {IPPROTO_TCP, TCP_KEEPINTVL, 15},
+    };
+    SocketAddress peer = address_to_socket(&dial->addresses[index], dial->port);
+
+    AUTO_CLOSE int fd = socket(peer.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -errno;
+    for (size_t i = 0; i < ELEMENTS(options); i++)
+        setsockopt(fd, options[i][0], options[i][1], &options[i][2], sizeof(int));
+    if (connect(fd, &peer.any, sizeof(peer)) < 0 && errno != EINPROGRESS)
+        return -errno;
+    return watch_start(&dial->attempts[index], take_fd(&fd), dial->task);
+}
+
+static int connect_any(Dial *dial) {
+    bool pending = false;
+
+    for (size_t i = 0; i < dial->tried; i++) {
+        Watch *attempt = &dial->attempts[i];
+
+        if (!attempt->writable) {
+            pending |= attempt->task != NULL;
+            continue;
+        }
+        dial->address = address_format(&dial->addresses[i]);
+        getsockopt(attempt->fd, SOL_SOCKET, SO_ERROR, &dial->error, &(socklen_t){sizeof(int)});
+        if (dial->error == 0) {
+            dial->connected = attempt;
+            return 0;
+        }
+        watch_close(attempt, false);
+    }
+
+    for (; dial->tried < dial->count && (!pending || loop_now() >= dial->next_attempt); dial->tried++) {
+        dial->address = address_format(&dial->addresses[dial->tried]);
+        dial->error = -start_attempt(dial, dial->tried);
+        if (dial->error == 0) {
+            pending = true;
+            dial->next_attempt = loop_now() + ATTEMPT_DELAY;
+        }
+    }
+    if (pending)
+        return wait_until(dial, dial->tried < dial->count ? dial->next_attempt : UINT64_MAX);
+    return fail(ECONNREFUSED, "cannot connect to %s: %s", dial->address.text, strerror(dial->error));
+}
+
+static int ask_proxy(Dial *dial) {
+    AUTO_FREE char *authority = xasprintf("%s:%u", dial->route.host->name, dial->route.port);
+    CLEANUP(buffer_clear) Buffer request = {0};
+    const char *login = dial->proxy->upstream_login;
+
+    buffer_append_text(&request, "CONNECT ", authority, " HTTP/1.1\r\nHost: ", authority, "\r\n", NULL);
+    if (login)
+        buffer_append_text(&request, "Proxy-Authorization: Basic ", login, "\r\n", NULL);
+    buffer_append_text(&request, "\r\n", NULL);
+
+    /* A new socket has room for this much. */
+    if (send(dial->connected->fd, request.data, request.size, MSG_NOSIGNAL) != (ssize_t)request.size)
+        return fail(EPIPE, "it closed the connection");
+    dial->stage = STAGE_ASKING;
+    return 0;
+}
+
+/* Byte by byte: what follows the answer is the server's, and must stay in the socket. */
+static int read_answer(Dial *dial) {
+    CLEANUP(head_clear) Head head = HEAD_EMPTY;
+    Buffer *answer = &dial->answer;
+    H1Reader reader;
+    char byte;
+
+    while (answer->size < 4 || memcmp(answer->data + answer->size - 4, "\r\n\r\n", 4) != 0) {
+        ssize_t n = recv(dial->connected->fd, &byte, 1, 0);
+        if (n < 0 && errno == EAGAIN)
+            return wait_until(dial, UINT64_MAX);
+        if (n <= 0 || answer->size == HEAD_SIZE_MAX)
+            return fail(EPROTO, "it gave no answer to CONNECT");
+        buffer_append(answer, &byte, 1);
+    }
+
+    h1_expect_reply(&reader, "CONNECT");
+    if (h1_read_head(&reader, answer, &head) <= 0)
+        return fail(EPROTO, "its answer to CONNECT is not HTTP");
+    if (head.status / 100 != 2)
+        return fail(ECONNREFUSED, "it answered CONNECT with %u%s", head.status,
+                    head.status == 407 ? "; check UpstreamProxySecret=" : "");
+    return 0;
+}
+
+int dial_step(Dial *dial) {
+    int r = 0;
+
+    if (dial->stage == STAGE_SCREENING && (r = screen(dial)) < 0)
+        return r;
+    if (dial->stage == STAGE_RESOLVING)
+        r = choose_addresses(dial);
+    if (r >= 0 && dial->stage == STAGE_CONNECTING && (r = connect_any(dial)) >= 0 && dial->proxied)
+        r = ask_proxy(dial);
+    if (r >= 0 && dial->stage == STAGE_ASKING)
+        r = read_answer(dial);
+
+    if (r >= 0)
+        return watch_release(dial->connected);
+    return r != -EINPROGRESS && dial->proxied ? fail_context(r, "UpstreamProxy=") : r;
+}
+
+const char *dial_address(const Dial *dial) {
+    return dial->address.text;
+}
+
+const char *dial_suggestion(const Dial *dial) {
+    return dial->suggestion;
+}

@@ -1,0 +1,28 @@
+#pragma once
+
+/* Resolves names as the host does: /etc/hosts, then its name servers. */
+
+#include "io/loop.h"
+#include "rules/address.h"
+
+#define ADDRESSES_MAX 16
+
+typedef struct Resolver Resolver;
+
+typedef struct Lookup {
+    bool done;
+    const char *error; /* if it found no address */
+    Address addresses[ADDRESSES_MAX];
+    size_t count;
+
+    Resolver *resolver;
+    Task *task;
+} Lookup;
+
+Resolver *resolver_new(void);
+void resolver_free(Resolver *resolver);
+
+/* Wakes `task` once it is done, which it may be already. */
+Lookup *lookup_start(Resolver *resolver, const char *name, Task *task);
+/* At any time. Takes NULL. */
+void lookup_free(Lookup *lookup);

@@ -1,0 +1,136 @@
+#include "dns/stub.h"
+
+#include <resolv.h>
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/text.h"
+
+#define TTL 3600
+
+typedef struct Question {
+    char name[NS_MAXDNAME]; /* with escapes for all that is unusual, dots within labels too */
+    uint16_t type, class;
+    size_t end;
+} Question;
+
+static bool parse_question(const uint8_t *query, size_t size, Question *ret) {
+    const uint8_t *start = query + NS_HFIXEDSZ;
+
+    int length = dn_expand(query, query + size, start, ret->name, sizeof(ret->name));
+    if (length < 0 || length > NS_MAXCDNAME || size < NS_HFIXEDSZ + (size_t)length + NS_QFIXEDSZ)
+        return false;
+
+    const uint8_t *at = start + length;
+    ret->type = (uint16_t)(at[0] << 8 | at[1]);
+    ret->class = (uint16_t)(at[2] << 8 | at[3]);
+    ret->end = NS_HFIXEDSZ + (size_t)length + NS_QFIXEDSZ;
+    host_name_normalise(ret->name);
+    return true;
+}
+
+static ns_rcode refuse(Proxy *proxy, const Question *question, const Rule *rule, const char *reason) {
+    Target target = {.scheme = SCHEME_HTTPS, .host = question->name, .port = 443};
+    AUTO_FREE char *suggestion = rule || reason ? NULL : suggest_allow(proxy, &target, NULL);
+    AUTO_FREE char *denial = rule ? describe_denial(rule) : NULL;
+
+    ledger_add(proxy->ledger, &(Record){
+                                  .event = AUDIT_DNS_DENY,
+                                  .target.host = question->name,
+                                  .rule = rule,
+                                  .reason = denial   ? denial
+                                            : reason ? reason
+                                                     : REASON_NO_RULE,
+                                  .suggestion = suggestion,
+                              });
+    return ns_r_nxdomain;
+}
+
+/* Programs ask for the names of their peers and for their own address all the time, and mean nothing by it. */
+static bool is_idle_question(const Proxy *proxy, const Question *question) {
+    AUTO_FREE char *reversed = xstrdup(question->name);
+    Address address;
+
+    if (question->type != ns_t_ptr || !text_ends_with(reversed, ".in-addr.arpa"))
+        return false;
+    reversed[strlen(reversed) - strlen(".in-addr.arpa")] = 0;
+    if (!address_parse(reversed, &address) || address.family != AF_INET)
+        return false;
+    address = (Address){AF_INET, {address.bytes[3], address.bytes[2], address.bytes[1], address.bytes[0]}};
+    return address.bytes[0] == 127 || hosts_find_address(&proxy->hosts, &address);
+}
+
+static ns_rcode judge(Proxy *proxy, const Question *question, const Host **ret) {
+    const RuleList *deny = &proxy->policy->network.deny;
+    const Rule *const *allow = proxy->allow;
+
+    if (!host_name_is_valid(question->name))
+        return refuse(proxy, question, NULL, "it is not a host name");
+    if (is_idle_question(proxy, question))
+        return ns_r_nxdomain;
+
+    /* With no scheme and no port, only a denial of the whole host matches. */
+    const Rule *denial = rule_list_match(deny, &(Target){.host = question->name});
+    while (*allow && !rule_matches_host(*allow, question->name))
+        allow++;
+    if (denial || !*allow)
+        return refuse(proxy, question, denial, NULL);
+
+    if (question->type != ns_t_a || question->class != ns_c_in)
+        return ns_r_noerror;
+    *ret = hosts_get(&proxy->hosts, question->name);
+    return *ret ? ns_r_noerror : refuse(proxy, question, NULL, REASON_NO_ADDRESS);
+}
+
+size_t stub_answer(Proxy *proxy, const uint8_t *query, size_t size, uint8_t reply[NS_PACKETSZ]) {
+    static const uint8_t record[] = {0xc0, NS_HFIXEDSZ, 0, ns_t_a, 0, ns_c_in, 0, 0, TTL >> 8, TTL & 0xff, 0, 4};
+    const Host *host = NULL;
+    Question question;
+    HEADER asked;
+
+    if (size < NS_HFIXEDSZ)
+        return 0;
+    memcpy(&asked, query, sizeof(asked));
+    if (asked.qr)
+        return 0;
+
+    HEADER header = {.id = asked.id, .qr = 1, .opcode = asked.opcode, .aa = 1, .rd = asked.rd, .ra = 1};
+    uint8_t *end = reply + NS_HFIXEDSZ;
+    if (asked.opcode != ns_o_query)
+        header.rcode = ns_r_notimpl;
+    else if (ntohs(asked.qdcount) != 1 || !parse_question(query, size, &question))
+        header.rcode = ns_r_formerr;
+    else {
+        header.rcode = judge(proxy, &question, &host) & 0xf;
+        header.qdcount = htons(1);
+        end = mempcpy(end, query + NS_HFIXEDSZ, question.end - NS_HFIXEDSZ);
+    }
+    if (host) {
+        header.ancount = htons(1);
+        end = mempcpy(mempcpy(end, record, sizeof(record)), host->address.bytes, 4);
+    }
+    memcpy(reply, &header, sizeof(header));
+    return (size_t)(end - reply);
+}
+
+Need stub_step(Proxy *proxy, Wire *wire) {
+    uint8_t reply[NS_PACKETSZ];
+
+    while (wire->in.size >= 2 && !wire_is_full(wire)) {
+        size_t size = (size_t)wire->in.data[0] << 8 | wire->in.data[1];
+        if (wire->in.size < 2 + size)
+            break;
+
+        size_t length = stub_answer(proxy, wire->in.data + 2, size, reply);
+        if (length == 0)
+            return NEED_CLOSING;
+        buffer_append(&wire->out, &(uint16_t){htons((uint16_t)length)}, 2);
+        buffer_append(&wire->out, reply, length);
+        buffer_consume(&wire->in, 2 + size);
+    }
+    if (wire_is_full(wire))
+        return NEED_WAKING;
+    if (wire->input_end)
+        wire->output_end = END_CLEAN;
+    return wire->input_end ? NEED_CLOSING : NEED_INPUT;
+}

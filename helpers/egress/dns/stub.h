@@ -1,0 +1,13 @@
+#pragma once
+
+/* The run's name server. It answers from the policy alone and forwards nothing. */
+
+#include <arpa/nameser.h>
+
+#include "proxy.h"
+
+/* Returns the size of the reply, or 0 if the query deserves none. */
+size_t stub_answer(Proxy *proxy, const uint8_t *query, size_t size, uint8_t reply[NS_PACKETSZ]);
+
+/* DNS over TCP. */
+Need stub_step(Proxy *proxy, Wire *wire);

@@ -1,0 +1,94 @@
+/* HTTP/2 with the agent. */
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "http/h2.h"
+
+/* HTTP/2 lets a client split Cookie, and HTTP/1.1 does not. */
+static void join_cookies(Head *head) {
+    CLEANUP(buffer_clear) Buffer joined = {0};
+    size_t count = 0;
+
+    for (const Field *field = head->fields; field < head->fields + head->n_fields; field++)
+        if (field_is(field, "cookie"))
+            buffer_append_text(&joined, count++ > 0 ? "; " : "", field->value, NULL);
+    if (count > 1) {
+        buffer_append(&joined, "", 1);
+        head_set(head, "cookie", (const char *)joined.data);
+    }
+}
+
+static void on_head(H2 *h2, H2Stream *stream, bool last) {
+    Session *session = &h2->session;
+    bool first = !stream->exchange, too_large = h2_head_is_too_large(stream);
+
+    if (first)
+        stream->exchange = exchange_new(session->proxy, &session->route, &session->wire->task);
+    Exchange *exchange = stream->exchange;
+    *(first ? &exchange->request : &exchange->up.trailers) = stream->head;
+    stream->head = HEAD_EMPTY;
+
+    if (too_large)
+        exchange_refuse(exchange, fail(E2BIG, REASON_HEAD_SIZE));
+    else if (first) {
+        exchange->from_http2 = true;
+        exchange->request.has_body = !last;
+        join_cookies(&exchange->request);
+        exchange_start(exchange);
+    }
+}
+
+static void on_data(H2Stream *stream, const uint8_t *data, size_t size) {
+    Buffer piece = {0};
+
+    buffer_append(&piece, data, size);
+    exchange_upload(stream->exchange, &piece);
+}
+
+static void on_end(H2Stream *stream) {
+    if (!stream->exchange->up.end)
+        exchange_upload_end(stream->exchange);
+}
+
+static void on_close(H2 *h2, H2Stream *stream, uint32_t error) {
+    exchange_leave_agent(stream->exchange);
+}
+
+static void tend(H2 *h2, H2Stream *stream) {
+    Exchange *exchange = stream->exchange;
+
+    if (!exchange->up.end)
+        h2_acknowledge(h2, stream, exchange->up.data.size);
+    if (stream->head_sent) {
+        h2_resume(h2, stream);
+        return;
+    }
+
+    /* A server can send interim replies without end. */
+    if (!exchange->reply.status && wire_is_full(h2->session.wire))
+        return;
+    for (size_t i = 0; i < exchange->n_interim; i++)
+        h2_send_head(h2, stream, &exchange->interim[i]);
+    exchange_drop_interim(exchange);
+
+    /* The code tells a client, gRPC above all, whether it may try again. */
+    if (exchange->reset && exchange_is_cancelled(exchange))
+        h2_reset(h2, stream, exchange->reset);
+    else if (exchange->reply.status && h2_send_head(h2, stream, &exchange->reply) < 0)
+        h2_reset(h2, stream, NGHTTP2_INTERNAL_ERROR);
+}
+
+static Flow *outgoing(Exchange *exchange) {
+    exchange_pull(exchange);
+    return &exchange->down;
+}
+
+static void taking(Exchange *exchange, size_t size) {
+}
+
+Session *h2_agent_new(Proxy *proxy, const Route *route, Wire *wire) {
+    static const SessionType type = {.step = h2_step, .free = h2_free};
+    static const H2Role role = {true, on_head, on_data, on_end, on_close, tend, outgoing, taking};
+
+    return h2_new(&(Session){&type, wire, proxy, *route}, &role);
+}

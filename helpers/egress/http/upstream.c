@@ -1,0 +1,259 @@
+/* A server is offered no more than the agent chose, so that it behaves as it would without the proxy. Only if
+ * it refuses HTTP/1.1 outright is a request of that version carried over HTTP/2. */
+
+#include "http/upstream.h"
+
+#include <openssl/err.h>
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "dial/dial.h"
+#include "http/session.h"
+#include "io/stream.h"
+
+#define WAITING_MAX 100 /* what servers commonly allow on one connection */
+
+typedef struct Upstream {
+    Stream stream;
+    Proxy *proxy;
+    Route route;
+    bool wants_http2, speaks_http2, http2_only;
+    Dial *dial;
+    char *address;
+    Exchange **waiting; /* until there is a session */
+    size_t n_waiting;
+    Session *session;
+    uint64_t last_used;
+    bool evicted;
+    Timer timer;
+    TAILQ_ENTRY(Upstream) link; /* those with room tend towards the front */
+} Upstream;
+
+static void dial(Exchange *exchange, bool wants_http2);
+
+static void move_to_front(Upstream *upstream, bool front) {
+    TAILQ_REMOVE(&upstream->proxy->upstreams, upstream, link);
+    if (front)
+        TAILQ_INSERT_HEAD(&upstream->proxy->upstreams, upstream, link);
+    else
+        TAILQ_INSERT_TAIL(&upstream->proxy->upstreams, upstream, link);
+}
+
+static void assign(Upstream *upstream, Exchange *exchange) {
+    Session *session = upstream->session;
+
+    exchange->server = &upstream->stream.wire.task;
+    task_wake(exchange->server);
+    upstream->last_used = loop_now();
+    if (!session) {
+        *ARRAY_APPEND(upstream->waiting, upstream->n_waiting) = exchange;
+        return;
+    }
+    session->type->take(session, exchange);
+    if (!session->type->has_room(session))
+        move_to_front(upstream, false);
+}
+
+static Need fail_waiting(Upstream *upstream, int error) {
+    const char *suggestion = error == -EACCES && upstream->dial ? dial_suggestion(upstream->dial) : NULL;
+    AUTO_FREE char *reason = xstrdup(failure_message());
+
+    for (size_t i = 0; i < upstream->n_waiting; i++) {
+        exchange_fail(upstream->waiting[i], error == -EACCES ? 403 : 502, reason, suggestion);
+        exchange_leave_server(upstream->waiting[i], reason);
+    }
+    upstream->n_waiting = 0;
+    return NEED_CLOSING;
+}
+
+static Need fail_handshake(Upstream *upstream) {
+    const Stream *stream = &upstream->stream;
+    long verdict = SSL_get_verify_result(stream->tls);
+    const char *reason = stream->tls_error ? ERR_reason_error_string(stream->tls_error) : NULL;
+
+    if (ERR_GET_REASON(stream->tls_error) == SSL_R_TLSV1_ALERT_NO_APPLICATION_PROTOCOL &&
+        !upstream->wants_http2 && !upstream->waiting[0]->request.upgrade) {
+        upstream->n_waiting = 0;
+        dial(upstream->waiting[0], true);
+        return NEED_CLOSING;
+    }
+    if (verdict == X509_V_OK)
+        fail(EPROTO, "TLS with the server failed: %s", reason ? reason : "it closed the connection");
+    else
+        fail(EPROTO, "the server's certificate is not trusted (%s)%s", X509_verify_cert_error_string(verdict),
+             verdict == X509_V_ERR_HOSTNAME_MISMATCH || verdict == X509_V_ERR_CERT_HAS_EXPIRED
+                 ? ""
+                 : "; TrustCA= adds a private CA");
+    return fail_waiting(upstream, -EPROTO);
+}
+
+static int connect_stream(Upstream *upstream) {
+    const Route *route = &upstream->route;
+    SSL *tls = NULL;
+
+    AUTO_CLOSE int fd = dial_step(upstream->dial);
+    if (fd < 0)
+        return fd;
+    if (route->scheme == SCHEME_HTTPS && tls_for_server(upstream->proxy->tls, route->host->name,
+                                                        upstream->wants_http2 ? OFFER_BOTH : OFFER_HTTP1, &tls) < 0)
+        return -EIO;
+
+    upstream->address = xstrdup(dial_address(upstream->dial));
+    upstream->last_used = loop_now();
+    dial_free(TAKE(upstream->dial));
+    route_opened(upstream->proxy, route, upstream->address);
+    timer_set(&upstream->timer, loop_now() + DIAL_TIMEOUT, &upstream->stream.wire.task);
+    return stream_start(&upstream->stream, take_fd(&fd), tls);
+}
+
+static void start_session(Upstream *upstream) {
+    Stream *stream = &upstream->stream;
+    AUTO_FREE Exchange **waiting = TAKE(upstream->waiting);
+    size_t count = upstream->n_waiting;
+
+    upstream->n_waiting = 0;
+    upstream->speaks_http2 = stream->tls ? tls_chose_http2(stream->tls) : upstream->wants_http2;
+    if (upstream->wants_http2)
+        upstream->route.host->lacks_http2 = !upstream->speaks_http2;
+    upstream->session = (upstream->speaks_http2 ? h2_server_new : h1_server_new)(upstream->proxy,
+                                                                                 &upstream->route, &stream->wire);
+    for (size_t i = 0; i < count; i++)
+        if (upstream->session->type->has_room(upstream->session))
+            assign(upstream, waiting[i]);
+        else
+            upstream_dispatch(waiting[i]);
+}
+
+static Need open_connection(Upstream *upstream) {
+    Stream *stream = &upstream->stream;
+    size_t kept = 0;
+
+    for (size_t i = 0; i < upstream->n_waiting; i++)
+        if (exchange_is_cancelled(upstream->waiting[i]))
+            exchange_leave_server(upstream->waiting[i], NULL);
+        else
+            upstream->waiting[kept++] = upstream->waiting[i];
+    if ((upstream->n_waiting = kept) == 0)
+        return NEED_CLOSING;
+
+    int r = upstream->dial ? connect_stream(upstream) : 0;
+    if (r < 0)
+        return r == -EINPROGRESS ? NEED_WAKING : fail_waiting(upstream, r);
+    if (stream->handshaking && stream->wire.input_end)
+        return fail_handshake(upstream);
+    if (stream->handshaking && !upstream->timer.task)
+        return fail_waiting(upstream, fail(ETIMEDOUT, "the server did not finish its TLS handshake in %s",
+                                           format_duration(DIAL_TIMEOUT).text));
+    if (!stream->handshaking)
+        start_session(upstream);
+    return NEED_WAKING;
+}
+
+static Need step(Stream *stream) {
+    Upstream *upstream = (Upstream *)stream;
+    Need need = upstream->session ? NEED_INPUT : open_connection(upstream);
+    Session *session = upstream->session;
+
+    if (!session)
+        return need;
+    if (!session->type->is_idle(session))
+        upstream->last_used = loop_now();
+    else if (upstream->evicted || loop_now() >= upstream->last_used + IDLE_TIMEOUT) {
+        stream->wire.output_end = END_CLEAN;
+        return NEED_CLOSING;
+    }
+    if (!upstream->timer.task)
+        timer_set(&upstream->timer, upstream->last_used + IDLE_TIMEOUT, &stream->wire.task);
+
+    need = session->type->step(session);
+    if (need != NEED_CLOSING && session->type->has_room(session))
+        move_to_front(upstream, true);
+    return need;
+}
+
+static void finish(Stream *stream) {
+    Upstream *upstream = (Upstream *)stream;
+
+    TAILQ_REMOVE(&upstream->proxy->upstreams, upstream, link);
+    upstream->proxy->n_upstreams -= !upstream->evicted;
+    for (size_t i = 0; i < upstream->n_waiting; i++)
+        exchange_leave_server(upstream->waiting[i], "the run has ended");
+    if (upstream->session)
+        upstream->session->type->free(upstream->session);
+    if (upstream->address)
+        route_closed(upstream->proxy, &upstream->route, upstream->address, stream->sent, stream->received);
+
+    dial_free(upstream->dial);
+    timer_cancel(&upstream->timer);
+    stream_close(stream);
+    free(upstream->waiting);
+    free(upstream->address);
+    free(upstream);
+}
+
+/* There are fewer exchanges than places in the pool, so some connection is idle. */
+static void evict_one(Proxy *proxy) {
+    Upstream *upstream, *oldest = NULL;
+
+    TAILQ_FOREACH (upstream, &proxy->upstreams, link)
+        if (upstream->session && !upstream->evicted && upstream->session->type->is_idle(upstream->session) &&
+            (!oldest || upstream->last_used < oldest->last_used))
+            oldest = upstream;
+    if (oldest) {
+        oldest->evicted = true;
+        proxy->n_upstreams--;
+        task_wake(&oldest->stream.wire.task);
+    }
+}
+
+static void dial(Exchange *exchange, bool wants_http2) {
+    static const StreamOwner owner = {step, finish};
+    Upstream *upstream = xcalloc(1, sizeof(*upstream));
+    Proxy *proxy = exchange->proxy;
+
+    if (proxy->n_upstreams++ >= UPSTREAMS_MAX)
+        evict_one(proxy);
+    stream_init(&upstream->stream, &owner);
+    upstream->proxy = proxy;
+    upstream->route = exchange->route;
+    upstream->wants_http2 = wants_http2;
+    upstream->http2_only = wants_http2 && !exchange->from_http2;
+    upstream->dial = dial_new(proxy, &upstream->route, &upstream->stream.wire.task);
+    TAILQ_INSERT_TAIL(&proxy->upstreams, upstream, link);
+    assign(upstream, exchange);
+}
+
+static bool suits(const Upstream *upstream, const Exchange *exchange) {
+    const Session *session = upstream->session;
+
+    if (upstream->route.host != exchange->route.host || upstream->route.port != exchange->route.port ||
+        upstream->evicted || upstream->stream.need == NEED_CLOSING)
+        return false;
+    /* A burst of requests shares one connection, unless the server is known to take one at a time. */
+    if (!session)
+        return exchange->from_http2 && upstream->wants_http2 && !upstream->route.host->lacks_http2 &&
+               upstream->n_waiting < WAITING_MAX;
+    if (!session->type->has_room(session))
+        return false;
+    if (upstream->speaks_http2)
+        return exchange->from_http2 || (upstream->http2_only && !exchange->request.upgrade);
+    return !exchange->from_http2 || upstream->wants_http2;
+}
+
+void upstream_dispatch(Exchange *exchange) {
+    Upstream *upstream;
+
+    TAILQ_FOREACH (upstream, &exchange->proxy->upstreams, link)
+        if (suits(upstream, exchange)) {
+            assign(upstream, exchange);
+            return;
+        }
+    dial(exchange, exchange->from_http2);
+}
+
+void upstreams_close(Proxy *proxy) {
+    for (Upstream *upstream = TAILQ_FIRST(&proxy->upstreams), *next; upstream; upstream = next) {
+        next = TAILQ_NEXT(upstream, link);
+        finish(&upstream->stream);
+    }
+}

@@ -1,0 +1,243 @@
+#include "io/stream.h"
+
+#include <openssl/err.h>
+#include <sys/socket.h>
+
+#include "base/alloc.h"
+
+#define READ_SIZE (64 * KIB)
+#define READS_PER_TURN 4
+
+/* Returns the count, 0 at the end, -EAGAIN or another error. */
+static ssize_t receive(Stream *stream, void *data, size_t size) {
+    Watch *watch = &stream->watch;
+
+    if (!watch->readable)
+        return -EAGAIN;
+    ssize_t n = recv(watch->fd, data, size, 0);
+    if (n < 0) {
+        watch->readable = errno != EAGAIN;
+        return -errno;
+    }
+    /* send() may have taken the error, and then a reset looks like an end. */
+    if (n == 0 && watch->failed)
+        return -ECONNRESET;
+    watch->readable = (size_t)n == size || watch->hung_up || n == 0;
+    stream->received += (size_t)n;
+    return n;
+}
+
+static int bio_read(BIO *bio, char *data, int size) {
+    Stream *stream = BIO_get_data(bio);
+
+    ssize_t n = receive(stream, data, (size_t)size);
+    BIO_clear_retry_flags(bio);
+    if (n == -EAGAIN)
+        BIO_set_retry_read(bio);
+    else if (n <= 0)
+        stream->wire.input_end = n == 0 ? END_UNSURE : END_BROKEN;
+    return n > 0 ? (int)n : -1;
+}
+
+/* Never blocks, so many records go out in one system call. */
+static int bio_write(BIO *bio, const char *data, int size) {
+    Stream *stream = BIO_get_data(bio);
+
+    buffer_append(&stream->sealed, data, (size_t)size);
+    return size;
+}
+
+static long bio_control(BIO *bio, int command, long number, void *pointer) {
+    return command == BIO_CTRL_FLUSH;
+}
+
+static BIO *make_bio(Stream *stream) {
+    static BIO_METHOD *method;
+
+    if (!method) {
+        method = must(BIO_meth_new(BIO_TYPE_SOURCE_SINK, "stream"));
+        BIO_meth_set_read(method, bio_read);
+        BIO_meth_set_write(method, bio_write);
+        BIO_meth_set_ctrl(method, bio_control);
+    }
+
+    BIO *bio = must(BIO_new(method));
+    BIO_set_data(bio, stream);
+    BIO_set_init(bio, 1);
+    return bio;
+}
+
+/* After an OpenSSL call that read nothing. */
+static void note_tls_result(Stream *stream, int result) {
+    int error = SSL_get_error(stream->tls, result);
+
+    if (error == SSL_ERROR_WANT_READ)
+        return;
+    if (error == SSL_ERROR_ZERO_RETURN)
+        stream->wire.input_end = END_CLEAN;
+    else if (!stream->wire.input_end || SSL_has_pending(stream->tls))
+        stream->wire.input_end = END_BROKEN;
+    stream->tls_error = ERR_peek_error();
+    ERR_clear_error();
+}
+
+static size_t read_tls(Stream *stream, uint8_t *room) {
+    size_t size = 0;
+
+    while (size + SSL3_RT_MAX_PLAIN_LENGTH <= READ_SIZE &&
+           (stream->watch.readable || SSL_has_pending(stream->tls))) {
+        int n = SSL_read(stream->tls, room + size, (int)(READ_SIZE - size));
+        if (n <= 0) {
+            note_tls_result(stream, n);
+            break;
+        }
+        size += (size_t)n;
+    }
+    return size;
+}
+
+static size_t read_plain(Stream *stream, uint8_t *room) {
+    ssize_t n = receive(stream, room, READ_SIZE);
+
+    if (n <= 0 && n != -EAGAIN)
+        stream->wire.input_end = n == 0 ? END_CLEAN : END_BROKEN;
+    return n > 0 ? (size_t)n : 0;
+}
+
+/* Whether there is news for the protocol. */
+static bool fill(Stream *stream) {
+    Wire *wire = &stream->wire;
+
+    if (wire->input_end || !(stream->watch.readable || (stream->tls && SSL_has_pending(stream->tls))))
+        return false;
+    /* TLS answers some messages by itself, and a peer could send those for ever without reading. */
+    if (stream->sealed.size > 16 * QUEUE_FULL) {
+        wire->input_end = END_BROKEN;
+        return true;
+    }
+
+    uint8_t *room = buffer_reserve(&wire->in, READ_SIZE);
+    size_t size = stream->tls ? read_tls(stream, room) : read_plain(stream, room);
+    buffer_commit(&wire->in, size);
+    return size > 0 || wire->input_end;
+}
+
+static void shake_hands(Stream *stream) {
+    int result = SSL_do_handshake(stream->tls);
+
+    if (result == 1)
+        stream->handshaking = false;
+    else
+        note_tls_result(stream, result);
+}
+
+static void on_wake(Task *task) {
+    Stream *stream = CONTAINER(task, Stream, wire.task);
+
+    if (stream->need == NEED_CLOSING)
+        return;
+    task_defer(&stream->writer);
+    stream->wire.output_failed |= stream->watch.failed;
+    if (stream->handshaking && !stream->wire.input_end)
+        shake_hands(stream);
+    if (stream->handshaking) {
+        stream->need = stream->owner->step(stream);
+        return;
+    }
+
+    if (stream->need == NEED_INPUT)
+        fill(stream);
+    for (unsigned reads = 1; (stream->need = stream->owner->step(stream)) == NEED_INPUT; reads++) {
+        if (reads == READS_PER_TURN) {
+            task_yield(task);
+            break;
+        }
+        if (!fill(stream))
+            break;
+    }
+}
+
+static void seal(Stream *stream) {
+    Wire *wire = &stream->wire;
+
+    if (!stream->tls)
+        buffer_move(&stream->sealed, &wire->out);
+    else if (wire->out.size > 0 && !wire->output_failed) {
+        buffer_reserve(&stream->sealed, wire->out.size + wire->out.size / 256 + 128);
+        wire->output_failed = SSL_write(stream->tls, wire->out.data, (int)wire->out.size) <= 0;
+        buffer_clear(&wire->out);
+        if (wire->output_failed)
+            ERR_clear_error();
+    }
+
+    if (wire->output_end == END_CLEAN && !stream->end_sealed && stream->tls && !stream->handshaking) {
+        SSL_shutdown(stream->tls);
+        ERR_clear_error();
+    }
+    stream->end_sealed = wire->output_end;
+}
+
+static void transmit(Stream *stream) {
+    Wire *wire = &stream->wire;
+    Watch *watch = &stream->watch;
+
+    if (stream->sealed.size > 0 && watch->writable && !wire->output_failed) {
+        ssize_t n = send(watch->fd, stream->sealed.data, stream->sealed.size, MSG_NOSIGNAL);
+        watch->writable = n == (ssize_t)stream->sealed.size;
+        if (n >= 0) {
+            stream->sent += (size_t)n;
+            buffer_consume(&stream->sealed, (size_t)n);
+        } else if (errno != EAGAIN)
+            wire->output_failed = watch->failed = true;
+    }
+    if (wire->output_failed) {
+        buffer_clear(&wire->out);
+        buffer_clear(&stream->sealed);
+    }
+    wire->unsent = stream->sealed.size;
+
+    if (wire->output_end && wire->output_end != END_BROKEN && wire->unsent == 0 && !stream->end_sent) {
+        shutdown(watch->fd, SHUT_WR);
+        stream->end_sent = true;
+    }
+}
+
+static void on_barrier(Task *task) {
+    Stream *stream = CONTAINER(task, Stream, writer);
+    Wire *wire = &stream->wire;
+    bool was_full = wire_is_full(wire), was_drained = wire_is_drained(wire), had_failed = wire->output_failed;
+
+    if (stream->watch.task) {
+        seal(stream);
+        transmit(stream);
+    }
+    if (stream->need == NEED_CLOSING)
+        stream->owner->finish(stream);
+    else if ((was_full && !wire_is_full(wire)) || had_failed != wire->output_failed ||
+             (wire->output_end && !was_drained && wire_is_drained(wire)))
+        task_wake(&wire->task);
+}
+
+void stream_init(Stream *stream, const StreamOwner *owner) {
+    *stream = (Stream){.wire.task.run = on_wake, .writer.run = on_barrier, .owner = owner};
+}
+
+int stream_start(Stream *stream, int fd, SSL *tls) {
+    stream->tls = tls;
+    stream->handshaking = tls;
+    if (tls) {
+        BIO *bio = make_bio(stream);
+        SSL_set_bio(tls, bio, bio);
+    }
+    return watch_start(&stream->watch, fd, &stream->wire.task);
+}
+
+void stream_close(Stream *stream) {
+    task_cancel(&stream->wire.task);
+    task_cancel(&stream->writer);
+    watch_close(&stream->watch, !stream->end_sent && !stream->handshaking);
+    SSL_free(stream->tls);
+    buffer_clear(&stream->wire.in);
+    buffer_clear(&stream->wire.out);
+    buffer_clear(&stream->sealed);
+}

@@ -1,0 +1,35 @@
+#pragma once
+
+/* Carries a Wire over a TCP socket, with or without TLS. Nothing is written before the loop's barrier. */
+
+#include <openssl/ssl.h>
+
+#include "io/wire.h"
+
+typedef struct Stream Stream;
+
+typedef struct StreamOwner {
+    /* Runs the protocol: first when TLS is set up, or has failed. */
+    Need (*step)(Stream *stream);
+    /* After NEED_CLOSING and one last try to write. Must call stream_close(). */
+    void (*finish)(Stream *stream);
+} StreamOwner;
+
+struct Stream {
+    Wire wire;
+    Watch watch;
+    Task writer;
+    const StreamOwner *owner;
+    SSL *tls;
+    Buffer sealed; /* what goes to the socket next */
+    Need need;
+    bool handshaking, end_sealed, end_sent;
+    unsigned long tls_error; /* why the handshake failed, if OpenSSL knows */
+    uint64_t sent, received;
+};
+
+/* From now on `step` runs whenever the wire's task is woken, socket or not. */
+void stream_init(Stream *stream, const StreamOwner *owner);
+/* Takes both; `tls` may be NULL. */
+int stream_start(Stream *stream, int fd, SSL *tls);
+void stream_close(Stream *stream);

@@ -1,0 +1,93 @@
+#include "listener.h"
+
+#include <fcntl.h>
+#include <netinet/tcp.h>
+
+#include "agent.h"
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/text.h"
+#include "dns/stub.h"
+#include "run/helper.h"
+#include "tunnel.h"
+
+#define SHARE 64 /* queries or connections in one turn */
+#define SHORTAGE_DELAY (100 * USEC_PER_MSEC)
+
+static void on_queries(Task *task) {
+    Listener *listener = CONTAINER(task, Listener, task);
+    uint8_t query[4096], reply[NS_PACKETSZ];
+
+    for (unsigned i = 0; i < SHARE; i++) {
+        SocketAddress peer;
+        socklen_t length = sizeof(peer);
+
+        ssize_t n = recvfrom(listener->watch.fd, query, sizeof(query), 0, &peer.any, &length);
+        if (n < 0 && errno == EAGAIN)
+            return;
+        size_t size = n < 0 ? 0 : stub_answer(listener->proxy, query, (size_t)n, reply);
+        if (size > 0)
+            sendto(listener->watch.fd, reply, size, 0, &peer.any, length);
+    }
+    task_yield(task);
+}
+
+/* Whether it took `fd`. */
+static bool admit(Proxy *proxy, int fd) {
+    SocketAddress dialled = {0};
+    Address address;
+    Route route = {0};
+
+    if (getsockname(fd, &dialled.any, &(socklen_t){sizeof(dialled)}) < 0 ||
+        !address_from_socket(&dialled.any, &address) || address.family != AF_INET)
+        return false;
+
+    uint16_t port = ntohs(dialled.in.sin_port);
+    bool dns = port == EGRESS_DNS_PORT && streq(address_format(&address).text, EGRESS_ADDRESS);
+    if (!dns && !proxy_route(proxy, &address, port, &route))
+        return false;
+    if (proxy->n_connections >= CONNECTIONS_MAX) {
+        fail(EBUSY, "the run has %d connections open already", CONNECTIONS_MAX);
+        route_refuse(proxy, &route, NULL, failure_message(), NULL);
+        return false;
+    }
+
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    if (scheme_is_tunnel(route.scheme))
+        tunnel_start(proxy, &route, fd);
+    else
+        agent_start(proxy, dns ? NULL : &route, fd);
+    return true;
+}
+
+static void on_connections(Task *task) {
+    Listener *listener = CONTAINER(task, Listener, task);
+
+    for (unsigned i = 0; i < SHARE; i++) {
+        int fd = accept4(listener->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd < 0) {
+            if (errno != EAGAIN)
+                timer_set(&listener->timer, loop_now() + SHORTAGE_DELAY, task);
+            return;
+        }
+        if (!admit(listener->proxy, fd))
+            close_with_reset(fd);
+    }
+    task_yield(task);
+}
+
+int listener_start(Listener *listener, Proxy *proxy, int fd) {
+    int type;
+
+    if (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof(type)}) < 0 ||
+        fcntl(fd, F_SETFL, O_NONBLOCK) < 0)
+        return fail(errno, "descriptor %d is no listener: %m", fd);
+    *listener = (Listener){.task.run = type == SOCK_DGRAM ? on_queries : on_connections, .proxy = proxy};
+    return watch_start(&listener->watch, fd, &listener->task);
+}
+
+void listener_stop(Listener *listener) {
+    watch_close(&listener->watch, false);
+    timer_cancel(&listener->timer);
+    task_cancel(&listener->task);
+}

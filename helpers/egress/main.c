@@ -1,0 +1,165 @@
+/* unitbox-egress: a run's name server and proxy. It runs as a user of its own, on the host's network. */
+
+#include <malloc.h>
+#include <openssl/evp.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <systemd/sd-daemon.h>
+
+#include "agent.h"
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "http/upstream.h"
+#include "listener.h"
+#include "run/helper.h"
+#include "tunnel.h"
+
+#define LOGIN_SIZE_MAX (4 * KIB)
+
+typedef struct Egress {
+    Helper helper;
+    Proxy proxy;
+    Listener *listeners;
+    size_t n_listeners;
+    Task on_signal, on_tokens;
+    Watch signals, tokens;
+} Egress;
+
+static void on_signal(Task *task) {
+    if (CONTAINER(task, Egress, on_signal)->signals.readable)
+        loop_exit(0);
+}
+
+/* If the token helper has gone, the run is ending, and is no concern of the proxy's. */
+static void on_tokens(Task *task) {
+    Egress *egress = CONTAINER(task, Egress, on_tokens);
+    int r;
+
+    do {
+        CLEANUP(message_clear) Message message = {0};
+        r = channel_receive(egress->tokens.fd, &message, MSG_DONTWAIT);
+        if (r > 0 && credentials_receive(egress->proxy.credentials, message.body) < 0)
+            r = -EBADMSG;
+    } while (r > 0);
+    if (r < 0 && r != -EAGAIN)
+        loop_exit(r);
+}
+
+static int on_barrier(void *userdata) {
+    return ledger_commit(userdata, false);
+}
+
+static int read_login(Proxy *proxy) {
+    const char *folder = getenv("CREDENTIALS_DIRECTORY");
+    AUTO_FREE char *path = xasprintf("%s/" NETWORK_PROXY_CREDENTIAL, folder ? folder : "/nonexistent");
+    AUTO_FREE char *login = NULL;
+    size_t size;
+
+    if (file_read(AT_FDCWD, path, LOGIN_SIZE_MAX, &login, &size) < 0)
+        return fail(ENOKEY, "UpstreamProxySecret=%s is missing or too long", proxy->policy->network.proxy.secret);
+
+    size_t length = strcspn(login, "\r\n");
+    bool valid = memchr(login, ':', length);
+    proxy->upstream_login = xcalloc(length + 4, 2);
+    EVP_EncodeBlock((uint8_t *)proxy->upstream_login, (const uint8_t *)login, (int)length);
+    explicit_bzero(login, size);
+    return valid ? 0 : fail(EINVAL, "UpstreamProxySecret= must hold USER:PASSWORD");
+}
+
+static int watch_signals(Egress *egress) {
+    sigset_t signals;
+
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    signal(SIGPIPE, SIG_IGN);
+
+    int fd = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
+    if (fd < 0)
+        return fail(errno, "cannot watch for signals: %m");
+    egress->on_signal.run = on_signal;
+    return watch_start(&egress->signals, fd, &egress->on_signal);
+}
+
+static int watch_tokens(Egress *egress) {
+    Helper *helper = &egress->helper;
+
+    int r = credentials_fetch(egress->proxy.credentials, helper->tokens_fd);
+    if (r < 0 || helper->tokens_fd < 0)
+        return r;
+    egress->on_tokens.run = on_tokens;
+    return watch_start(&egress->tokens, take_fd(&helper->tokens_fd), &egress->on_tokens);
+}
+
+static int start_listeners(Egress *egress) {
+    int r = 0, count = sd_listen_fds(true);
+
+    if (count <= 0)
+        return fail(EBADF, "no listeners were handed over");
+    egress->listeners = xcalloc((size_t)count, sizeof(Listener));
+    for (int i = 0; r >= 0 && i < count; i++)
+        r = listener_start(&egress->listeners[egress->n_listeners++], &egress->proxy, SD_LISTEN_FDS_START + i);
+    return r;
+}
+
+static int serve(Egress *egress) {
+    Proxy *proxy = &egress->proxy;
+    int r;
+
+    if ((proxy->policy->network.proxy.secret && (r = read_login(proxy)) < 0) || (r = watch_tokens(egress)) < 0 ||
+        (r = start_listeners(egress)) < 0 || (r = helper_report_ready(&egress->helper, NULL)) < 0)
+        return r;
+    return loop_run(on_barrier, proxy->ledger);
+}
+
+static int run(Egress *egress) {
+    Helper *helper = &egress->helper;
+    Proxy *proxy = &egress->proxy;
+    const json_t *parcel = helper->parcel.body;
+
+    proxy_init(proxy, helper->policy, ledger_new(helper->audit, network_audit_max(&helper->policy->network)),
+               tls_new(json_get_string(parcel, "ca_key"), json_get_string(parcel, "ca_certificate"),
+                       json_get_string(helper->orders, "trust_ca")));
+    int r = serve(egress);
+    AUTO_FREE char *reason = xstrdup(failure_message());
+
+    /* Closing adds the last entries, and sends nothing. */
+    agents_close(proxy);
+    upstreams_close(proxy);
+    tunnels_close(proxy);
+    for (size_t i = 0; i < egress->n_listeners; i++)
+        listener_stop(&egress->listeners[i]);
+    free(egress->listeners);
+
+    int written = ledger_commit(proxy->ledger, true);
+    AUTO_JSON json_t *notes = ledger_notes(proxy->ledger);
+    r = r < 0 ? fail(r, "%s", reason) : written < 0 ? written : helper_report_done(helper, notes);
+    proxy_deinit(proxy);
+    return r;
+}
+
+static void tune_process(void) {
+    struct rlimit files;
+
+    prctl(PR_SET_DUMPABLE, 0);
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    /* Buffers come and go with every read; that must not cost a system call and fresh pages each time. */
+    mallopt(M_MMAP_THRESHOLD, MIB);
+    mallopt(M_TRIM_THRESHOLD, 4 * MIB);
+}
+
+int main(void) {
+    static Egress egress;
+
+    tune_process();
+    int r = helper_init(&egress.helper, "egress");
+    if (r < 0 || (r = loop_init()) < 0 || (r = watch_signals(&egress)) < 0 || (r = run(&egress)) < 0)
+        helper_report_failure(&egress.helper);
+    helper_deinit(&egress.helper);
+    return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}

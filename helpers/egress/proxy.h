@@ -1,0 +1,70 @@
+#pragma once
+
+/* What all of a run's connections share, and the decisions that need no more than that. */
+
+#include "credentials/credentials.h"
+#include "dial/resolver.h"
+#include "dns/hosts.h"
+#include "io/wire.h"
+#include "ledger.h"
+#include "tls/tls.h"
+
+#define REASON_NO_RULE "no rule allows it"
+#define REASON_NO_ADDRESS "the run has used up its made-up addresses (AddressRange=, and at most 65536)"
+
+typedef struct Exchange Exchange;
+
+/* Where a connection leads, and how it is treated. */
+typedef struct Route {
+    Scheme scheme;
+    Host *host; /* NULL: the host's loopback, for HostPort= */
+    uint16_t port;
+    const Rule *rule;
+} Route;
+
+typedef struct Proxy {
+    const Policy *policy;
+    const Rule **allow; /* policy_allow_rules() */
+    Credentials *credentials;
+    Ledger *ledger;
+    Hosts hosts;
+    Resolver *resolver;
+    Tls *tls;
+    char *upstream_login; /* Base64, or NULL */
+
+    /* Finds a server for an exchange that has none. */
+    void (*dispatch)(Exchange *exchange);
+
+    uint64_t upload_left;
+    size_t n_connections, n_exchanges, n_upstreams;
+    size_t window_growth, gathered;
+    LIST_HEAD(, Agent) agents;
+    LIST_HEAD(, Tunnel) tunnels;
+    TAILQ_HEAD(UpstreamList, Upstream) upstreams;
+} Proxy;
+
+/* Takes `ledger` and `tls`. */
+void proxy_init(Proxy *proxy, const Policy *policy, Ledger *ledger, Tls *tls);
+/* After all connections are gone. */
+void proxy_deinit(Proxy *proxy);
+
+/* Judges a connection by the address that the agent dialled. A refusal is audited. */
+bool proxy_route(Proxy *proxy, const Address *address, uint16_t port, Route *ret);
+
+/* The first allowing rule, of [Network] or a credential, that matches. Denials play no part. */
+const Rule *proxy_find_allow(const Proxy *proxy, const Target *target);
+
+/* Takes bytes that are about to leave out of UploadMax=. Fails, and takes none, if they do not fit. */
+int proxy_charge(Proxy *proxy, uint64_t size);
+
+Target route_target(const Route *route);
+
+/* Audits the refusal of a connection. `address` and `suggestion` may be NULL. */
+void route_refuse(Proxy *proxy, const Route *route, const char *address, const char *reason,
+                  const char *suggestion);
+void route_opened(Proxy *proxy, const Route *route, const char *address);
+void route_closed(Proxy *proxy, const Route *route, const char *address, uint64_t sent, uint64_t received);
+
+/* The line of policy that would allow `target`, or NULL. `credential` may be NULL. */
+char *suggest_allow(const Proxy *proxy, const Target *target, const char *credential);
+char *describe_denial(const Rule *rule);

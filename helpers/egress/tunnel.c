@@ -1,0 +1,269 @@
+#include "tunnel.h"
+
+#include <fcntl.h>
+#include <sys/param.h>
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/text.h"
+#include "dial/dial.h"
+#include "tls/hello.h"
+
+/* Large pipes save system calls, but the kernel gives a user only 64 MiB of pipes. */
+#define LARGE_PIPE_SIZE MIB
+#define LARGE_PIPES_MAX 16
+#define ROUNDS_PER_TURN 4
+
+typedef struct Pipe {
+    int ends[2];
+    bool large;
+    SLIST_ENTRY(Pipe) link;
+} Pipe;
+
+/* One direction. It holds a pipe only while bytes wait in it. */
+typedef struct Lane {
+    Watch *from, *to;
+    Pipe *pipe;
+    size_t waiting;
+    uint64_t total;
+    End end;
+    bool done;
+} Lane;
+
+typedef struct Tunnel {
+    Task task;
+    Proxy *proxy;
+    Route route;
+    Watch agent, server;
+    Buffer hello;
+    Dial *dial;
+    char *address;
+    Lane up, down;
+    LIST_ENTRY(Tunnel) link;
+} Tunnel;
+
+static SLIST_HEAD(, Pipe) spare_pipes;
+static size_t n_large_pipes;
+
+static Pipe *pipe_take(void) {
+    Pipe *pipe = SLIST_FIRST(&spare_pipes);
+
+    if (pipe) {
+        SLIST_REMOVE_HEAD(&spare_pipes, link);
+        return pipe;
+    }
+    pipe = xcalloc(1, sizeof(*pipe));
+    if (pipe2(pipe->ends, O_NONBLOCK | O_CLOEXEC) < 0) {
+        free(pipe);
+        return NULL;
+    }
+    pipe->large = n_large_pipes < LARGE_PIPES_MAX && fcntl(pipe->ends[0], F_SETPIPE_SZ, LARGE_PIPE_SIZE) >= 0;
+    n_large_pipes += pipe->large;
+    return pipe;
+}
+
+static void lane_drop_pipe(Lane *lane) {
+    Pipe *pipe = TAKE(lane->pipe);
+
+    if (pipe && pipe->large && lane->waiting == 0)
+        SLIST_INSERT_HEAD(&spare_pipes, pipe, link);
+    else if (pipe) {
+        n_large_pipes -= pipe->large;
+        close(pipe->ends[0]);
+        close(pipe->ends[1]);
+        free(pipe);
+    }
+    lane->waiting = 0;
+}
+
+static void tunnel_free(Tunnel *tunnel) {
+    bool reset = tunnel->up.end != END_CLEAN || tunnel->down.end != END_CLEAN;
+
+    if (tunnel->address)
+        route_closed(tunnel->proxy, &tunnel->route, tunnel->address, tunnel->up.total, tunnel->down.total);
+    watch_close(&tunnel->agent, reset);
+    watch_close(&tunnel->server, reset);
+    lane_drop_pipe(&tunnel->up);
+    lane_drop_pipe(&tunnel->down);
+    buffer_clear(&tunnel->hello);
+    dial_free(tunnel->dial);
+    task_cancel(&tunnel->task);
+    LIST_REMOVE(tunnel, link);
+    tunnel->proxy->n_connections--;
+    free(tunnel->address);
+    free(tunnel);
+}
+
+static int refuse(Tunnel *tunnel, int error) {
+    const Dial *dial = tunnel->dial;
+
+    route_refuse(tunnel->proxy, &tunnel->route, dial ? dial_address(dial) : tunnel->address, failure_message(),
+                 dial && error == -EACCES ? dial_suggestion(dial) : NULL);
+    return error;
+}
+
+static int lane_fill(Tunnel *tunnel, Lane *lane) {
+    bool charged = lane == &tunnel->up;
+    /* One byte more than is left tells an agent that has finished from one that has not. */
+    size_t size = charged ? MIN(LARGE_PIPE_SIZE, MAX(tunnel->proxy->upload_left, 1)) : LARGE_PIPE_SIZE;
+
+    if (!lane->pipe && !(lane->pipe = pipe_take()))
+        return refuse(tunnel, fail(errno, "cannot make a pipe: %m"));
+    ssize_t n = splice(lane->from->fd, NULL, lane->pipe->ends[1], NULL, size, SPLICE_F_NONBLOCK);
+    if (n < 0 && errno == EAGAIN)
+        lane->from->readable = false;
+    else if (n <= 0)
+        lane->end = n == 0 && !lane->from->failed ? END_CLEAN : END_BROKEN;
+    else
+        lane->waiting = (size_t)n;
+
+    int r = charged ? proxy_charge(tunnel->proxy, lane->waiting) : 0;
+    return r < 0 ? refuse(tunnel, r) : 0;
+}
+
+static void lane_drain(Lane *lane) {
+    ssize_t n = splice(lane->pipe->ends[0], NULL, lane->to->fd, NULL, lane->waiting, SPLICE_F_NONBLOCK);
+
+    if (n >= 0) {
+        lane->waiting -= (size_t)n;
+        lane->total += (size_t)n;
+    } else if (errno == EAGAIN)
+        lane->to->writable = false;
+    else
+        lane->to->failed = true;
+}
+
+static int lane_pump(Tunnel *tunnel, Lane *lane) {
+    for (unsigned round = 0; !lane->to->failed; round++) {
+        bool can_fill = lane->waiting == 0 && lane->from->readable && !lane->end;
+
+        if (!can_fill && !(lane->waiting > 0 && lane->to->writable))
+            break;
+        if (round == ROUNDS_PER_TURN) {
+            task_yield(&tunnel->task);
+            break;
+        }
+        if (can_fill && lane_fill(tunnel, lane) < 0)
+            return -ECANCELED;
+        if (lane->waiting > 0 && lane->to->writable)
+            lane_drain(lane);
+    }
+
+    if (lane->waiting == 0)
+        lane_drop_pipe(lane);
+    if (lane->end && lane->waiting == 0 && !lane->done) {
+        lane->done = true;
+        if (lane->end == END_CLEAN)
+            shutdown(lane->to->fd, SHUT_WR);
+    }
+    return 0;
+}
+
+/* What a side sent before it broke is passed on first: it is often the reason. */
+static bool lane_is_cut(const Lane *lane) {
+    return lane->done && (lane->end == END_BROKEN || lane->from->failed);
+}
+
+static int relay(Tunnel *tunnel) {
+    Buffer *hello = &tunnel->hello;
+
+    /* The barrier between the last turn and this one has put the connection in the journal. */
+    if (hello->size > 0) {
+        ssize_t n = send(tunnel->server.fd, hello->data, hello->size, MSG_NOSIGNAL);
+        if (n < 0)
+            return errno == EAGAIN ? 0 : -errno;
+        tunnel->up.total += (size_t)n;
+        buffer_consume(hello, (size_t)n);
+        if (hello->size > 0)
+            return 0;
+    }
+
+    if (lane_pump(tunnel, &tunnel->up) < 0 || lane_pump(tunnel, &tunnel->down) < 0)
+        return -ECANCELED;
+    if ((tunnel->up.done && tunnel->down.done) || lane_is_cut(&tunnel->up) || lane_is_cut(&tunnel->down) ||
+        (tunnel->agent.failed && tunnel->server.failed))
+        return -ESHUTDOWN;
+    return 0;
+}
+
+/* Returns 1 once the agent has named the right server. */
+static int check_hello(Tunnel *tunnel) {
+    const char *host = tunnel->route.host->name;
+    char name[256];
+    int r;
+
+    while ((r = hello_parse(tunnel->hello.data, tunnel->hello.size, name)) == 0) {
+        size_t room = HELLO_SIZE_MAX - tunnel->hello.size;
+        ssize_t n = recv(tunnel->agent.fd, buffer_reserve(&tunnel->hello, room), room, 0);
+        bool later = n < 0 && errno == EAGAIN;
+
+        buffer_commit(&tunnel->hello, n > 0 ? (size_t)n : 0);
+        if (n <= 0)
+            return later ? 0 : -ESHUTDOWN;
+    }
+    if (r > 0 && !*name && !address_parse(host, &(Address){0}))
+        r = fail(EACCES, "its TLS hello names no server; only tcp:// allows that");
+    else if (r > 0 && *name && !streq(name, host))
+        r = fail(EACCES, "its TLS hello names another server, %s", name);
+    return r < 0 ? refuse(tunnel, r) : 1;
+}
+
+static int open_server(Tunnel *tunnel) {
+    const Route *route = &tunnel->route;
+    int r;
+
+    if (tunnel->agent.failed)
+        return -ESHUTDOWN;
+    if (!tunnel->dial) {
+        if (route->scheme == SCHEME_TLS && (r = check_hello(tunnel)) <= 0)
+            return r;
+        /* Below a wildcard, the name itself is the agent's to choose. */
+        if ((r = proxy_charge(tunnel->proxy, tunnel->hello.size + strlen(route_target(route).host))) < 0)
+            return refuse(tunnel, r);
+        tunnel->dial = dial_new(tunnel->proxy, route, &tunnel->task);
+    }
+
+    r = dial_step(tunnel->dial);
+    if (r == -EINPROGRESS)
+        return 0;
+    if (r < 0 || (r = watch_start(&tunnel->server, r, &tunnel->task)) < 0)
+        return refuse(tunnel, r);
+    tunnel->address = xstrdup(dial_address(tunnel->dial));
+    dial_free(TAKE(tunnel->dial));
+    route_opened(tunnel->proxy, route, tunnel->address);
+    task_yield(&tunnel->task);
+    return 0;
+}
+
+static void on_wake(Task *task) {
+    Tunnel *tunnel = CONTAINER(task, Tunnel, task);
+
+    if ((tunnel->address ? relay(tunnel) : open_server(tunnel)) < 0)
+        tunnel_free(tunnel);
+}
+
+void tunnel_start(Proxy *proxy, const Route *route, int fd) {
+    Tunnel *tunnel = xcalloc(1, sizeof(*tunnel));
+
+    *tunnel = (Tunnel){
+        .task.run = on_wake,
+        .proxy = proxy,
+        .route = *route,
+        .up = {&tunnel->agent, &tunnel->server},
+        .down = {&tunnel->server, &tunnel->agent},
+    };
+    LIST_INSERT_HEAD(&proxy->tunnels, tunnel, link);
+    proxy->n_connections++;
+    task_wake(&tunnel->task);
+    if (watch_start(&tunnel->agent, fd, &tunnel->task) < 0) {
+        refuse(tunnel, -EIO);
+        tunnel_free(tunnel);
+    }
+}
+
+void tunnels_close(Proxy *proxy) {
+    for (Tunnel *tunnel = LIST_FIRST(&proxy->tunnels), *next; tunnel; tunnel = next) {
+        next = LIST_NEXT(tunnel, link);
+        tunnel_free(tunnel);
+    }
+}
