@@ -1,5 +1,5 @@
-/* An entry with UNITBOX_COUNT stands for that many events which agree in all but their bytes, which are summed,
- * and their path: the entry has either one path, or one for each event. */
+/* An entry with UNITBOX_COUNT stands for that many events which agree in all but their bytes, which are
+ * summed, and their path: the entry has either one path, or one for each event. */
 
 #include "ledger.h"
 
@@ -228,9 +228,17 @@ static Group pack(const Record *record) {
     const Target *target = &record->target;
     const Rule *rule = record->rule;
     const char *texts[N_TEXTS] = {
-        target->host,   scheme_name(target->scheme), target->method,           target->override,
-        record->address, record->credential,         rule ? rule->text : NULL, rule ? rule->origin : NULL,
-        record->reason, record->suggestion,          record->state,
+        target->host,
+        scheme_name(target->scheme),
+        target->method,
+        target->override,
+        record->address,
+        record->credential,
+        rule ? rule->text : NULL,
+        rule ? rule->origin : NULL,
+        record->reason,
+        record->suggestion,
+        record->state,
     };
     Group group = {
         .event = record->event,

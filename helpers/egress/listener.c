@@ -8,7 +8,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "dns/stub.h"
-#include "run/helper.h"
+#include "plan/plan.h"
 #include "tunnel.h"
 
 #define SHARE 64 /* queries or connections in one turn */

@@ -60,7 +60,8 @@ static int read_login(Proxy *proxy) {
     size_t size;
 
     if (file_read(AT_FDCWD, path, LOGIN_SIZE_MAX, &login, &size) < 0)
-        return fail(ENOKEY, "UpstreamProxySecret=%s is missing or too long", proxy->policy->network.proxy.secret);
+        return fail(ENOKEY, "UpstreamProxySecret=%s is missing or too long",
+                    proxy->policy->network.proxy.secret);
 
     size_t length = strcspn(login, "\r\n");
     bool valid = memchr(login, ':', length);
@@ -102,7 +103,8 @@ static int start_listeners(Egress *egress) {
         return fail(EBADF, "no listeners were handed over");
     egress->listeners = xcalloc((size_t)count, sizeof(Listener));
     for (int i = 0; r >= 0 && i < count; i++)
-        r = listener_start(&egress->listeners[egress->n_listeners++], &egress->proxy, SD_LISTEN_FDS_START + i);
+        r = listener_start(&egress->listeners[egress->n_listeners++], &egress->proxy,
+                           SD_LISTEN_FDS_START + i);
     return r;
 }
 
@@ -110,8 +112,9 @@ static int serve(Egress *egress) {
     Proxy *proxy = &egress->proxy;
     int r;
 
-    if ((proxy->policy->network.proxy.secret && (r = read_login(proxy)) < 0) || (r = watch_tokens(egress)) < 0 ||
-        (r = start_listeners(egress)) < 0 || (r = helper_report_ready(&egress->helper, NULL)) < 0)
+    if ((proxy->policy->network.proxy.secret && (r = read_login(proxy)) < 0) ||
+        (r = watch_tokens(egress)) < 0 || (r = start_listeners(egress)) < 0 ||
+        (r = helper_report_ready(&egress->helper, NULL)) < 0)
         return r;
     return loop_run(on_barrier, proxy->ledger);
 }

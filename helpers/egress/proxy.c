@@ -85,7 +85,10 @@ bool proxy_route(Proxy *proxy, const Address *address, uint16_t port, Route *ret
     /* A policy gives each host and port one scheme. For a refusal, it is a guess. */
     while (*allow && !((*allow)->port == port && rule_matches_host(*allow, target.host)))
         allow++;
-    target.scheme = *allow ? (*allow)->scheme : port == 443 ? SCHEME_HTTPS : port == 80 ? SCHEME_HTTP : SCHEME_TCP;
+    target.scheme = *allow        ? (*allow)->scheme
+                    : port == 443 ? SCHEME_HTTPS
+                    : port == 80  ? SCHEME_HTTP
+                                  : SCHEME_TCP;
 
     const Rule *denial = rule_list_match(&network->deny, &target);
     if (denial || !*allow)
@@ -119,8 +122,9 @@ void route_refuse(Proxy *proxy, const Route *route, const char *address, const c
 void route_opened(Proxy *proxy, const Route *route, const char *address) {
     bool tunnel = scheme_is_tunnel(route->scheme);
 
-    ledger_add(proxy->ledger, &(Record){AUDIT_CONNECT, route_target(route), address,
-                                        .rule = tunnel ? route->rule : NULL, .state = "open", .urgent = true});
+    ledger_add(proxy->ledger,
+               &(Record){AUDIT_CONNECT, route_target(route), address, .rule = tunnel ? route->rule : NULL,
+                         .state = "open", .urgent = true});
 }
 
 void route_closed(Proxy *proxy, const Route *route, const char *address, uint64_t sent, uint64_t received) {

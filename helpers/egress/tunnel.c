@@ -97,8 +97,8 @@ static void tunnel_free(Tunnel *tunnel) {
 static int refuse(Tunnel *tunnel, int error) {
     const Dial *dial = tunnel->dial;
 
-    route_refuse(tunnel->proxy, &tunnel->route, dial ? dial_address(dial) : tunnel->address, failure_message(),
-                 dial && error == -EACCES ? dial_suggestion(dial) : NULL);
+    route_refuse(tunnel->proxy, &tunnel->route, dial ? dial_address(dial) : tunnel->address,
+                 failure_message(), dial && error == -EACCES ? dial_suggestion(dial) : NULL);
     return error;
 }
 

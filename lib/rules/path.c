@@ -159,7 +159,7 @@ bool path_is_denied_by(const char *path, const char *pattern) {
            is_below(path, pattern, true, "/") || is_below(path, pattern, true, "/\\");
 }
 
-char *percent_encode(const char *text, const char *plain) {
+char *percent_escape(const char *text, const char *plain) {
     char *encoded = xcalloc(strlen(text) + 1, 3), *end = encoded;
 
     for (; *text; text++)
@@ -171,5 +171,5 @@ char *percent_encode(const char *text, const char *plain) {
 }
 
 char *path_quote(const char *path) {
-    return percent_encode(path, ASCII_LETTERS ASCII_DIGITS "/-._~+,;=:@%");
+    return percent_escape(path, ASCII_LETTERS ASCII_DIGITS "/-._~+,;=:@%");
 }

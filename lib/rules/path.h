@@ -20,7 +20,7 @@ bool path_is_denied_by(const char *path, const char *pattern);
 /* Decodes escapes until none is left. */
 char *path_decode(const char *text, size_t length);
 /* Escapes every byte that is not in `plain`. */
-char *percent_encode(const char *text, const char *plain);
+char *percent_escape(const char *text, const char *plain);
 
 /* A pattern for `path`, with escapes for all that has a meaning in a rule or a policy file. */
 char *path_quote(const char *path);

@@ -125,6 +125,18 @@ static int check_address(Dial *dial, const Address *address) {
                                               : "that is this host's own");
 }
 
+/* The policy names it, but the unit's address filter could be opened only for what the policy spells out. */
+static int check_proxy_address(Dial *dial, const Address *address) {
+    const NetworkPolicy *network = &dial->proxy->policy->network;
+    AddressText text = address_format(address);
+
+    if (streq(text.text, network->proxy.host) || !address_is_private(address) ||
+        prefix_list_contains(&network->allow_private, address))
+        return 0;
+    string_replace(&dial->suggestion, xasprintf("AllowPrivate=%s", text.text));
+    return fail(EACCES, "its address is %s, and that is private", text.text);
+}
+
 static int screen(Dial *dial) {
     const Lookup *lookup = dial->lookup;
 
@@ -149,7 +161,7 @@ static int choose_addresses(Dial *dial) {
         return fail(EHOSTUNREACH, "cannot resolve the name: %s", lookup->error);
 
     for (size_t i = 0; i < lookup->count; i++)
-        if (dial->proxied || check_address(dial, &lookup->addresses[i]) >= 0)
+        if ((dial->proxied ? check_proxy_address : check_address)(dial, &lookup->addresses[i]) >= 0)
             dial->addresses[dial->count++] = lookup->addresses[i];
     if (dial->count == 0)
         return -EACCES;

@@ -12,7 +12,8 @@ Dial *dial_new(Proxy *proxy, const Route *route, Task *task);
 /* Takes NULL. */
 void dial_free(Dial *dial);
 
-/* Returns the connected socket, -EINPROGRESS, or an error with a message: -EACCES if the policy forbids it. */
+/* Returns the connected socket, -EINPROGRESS, or an error with a message: -EACCES if the policy forbids it.
+ */
 int dial_step(Dial *dial);
 
 /* The address that was dialled last, or forbidden. */

@@ -28,9 +28,9 @@ static void on_socket_state(void *userdata, ares_socket_t fd, int readable, int 
     Resolver *resolver = userdata;
     Socket *socket;
 
-    LIST_FOREACH (socket, &resolver->sockets, link)
-        if (socket->fd == fd)
-            break;
+    LIST_FOREACH(socket, &resolver->sockets, link)
+    if (socket->fd == fd)
+        break;
 
     if (socket && !readable && !writable) {
         LIST_REMOVE(socket, link);
@@ -55,21 +55,21 @@ static void on_wake(Task *task) {
     struct timeval left;
     Socket *socket;
 
-    LIST_FOREACH (socket, &resolver->sockets, link)
-        if (socket->watch.readable || socket->watch.writable) {
-            reading = socket->watch.readable ? socket->fd : reading;
-            writing = socket->watch.writable ? socket->fd : writing;
-            /* Over TCP, c-ares reads only a part of what waits. */
-            socket->watch.readable = recv(socket->fd, &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT) > 0;
-            socket->watch.writable = false;
-            task_yield(task);
-            break;
-        }
+    LIST_FOREACH(socket, &resolver->sockets, link)
+    if (socket->watch.readable || socket->watch.writable) {
+        reading = socket->watch.readable ? socket->fd : reading;
+        writing = socket->watch.writable ? socket->fd : writing;
+        /* Over TCP, c-ares reads only a part of what waits. */
+        socket->watch.readable = recv(socket->fd, &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT) > 0;
+        socket->watch.writable = false;
+        task_yield(task);
+        break;
+    }
     ares_process_fd(resolver->channel, reading, writing);
 
     if (ares_timeout(resolver->channel, NULL, &left))
-        timer_set(&resolver->timer, loop_now() + (uint64_t)left.tv_sec * USEC_PER_SEC + (uint64_t)left.tv_usec,
-                  task);
+        timer_set(&resolver->timer,
+                  loop_now() + (uint64_t)left.tv_sec * USEC_PER_SEC + (uint64_t)left.tv_usec, task);
 }
 
 Resolver *resolver_new(void) {
@@ -119,8 +119,8 @@ Lookup *lookup_start(Resolver *resolver, const char *name, Task *task) {
         lookup->count = 1;
     else if (resolver->n_lookups == LOOKUPS_MAX)
         lookup->error = "too many look-ups are under way";
-    else if (!resolver->channel &&
-             (status = ares_init_options(&resolver->channel, &options, ARES_OPT_SOCK_STATE_CB)) != ARES_SUCCESS)
+    else if (!resolver->channel && (status = ares_init_options(&resolver->channel, &options,
+                                                               ARES_OPT_SOCK_STATE_CB)) != ARES_SUCCESS)
         lookup->error = ares_strerror(status);
     else {
         lookup->done = false;

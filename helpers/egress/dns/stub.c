@@ -46,7 +46,8 @@ static ns_rcode refuse(Proxy *proxy, const Question *question, const Rule *rule,
     return ns_r_nxdomain;
 }
 
-/* Programs ask for the names of their peers and for their own address all the time, and mean nothing by it. */
+/* Programs ask for the names of their peers and for their own address all the time, and mean nothing by it.
+ */
 static bool is_idle_question(const Proxy *proxy, const Question *question) {
     AUTO_FREE char *reversed = xstrdup(question->name);
     Address address;
@@ -83,7 +84,8 @@ static ns_rcode judge(Proxy *proxy, const Question *question, const Host **ret) 
 }
 
 size_t stub_answer(Proxy *proxy, const uint8_t *query, size_t size, uint8_t reply[NS_PACKETSZ]) {
-    static const uint8_t record[] = {0xc0, NS_HFIXEDSZ, 0, ns_t_a, 0, ns_c_in, 0, 0, TTL >> 8, TTL & 0xff, 0, 4};
+    static const uint8_t record[] = {0xc0, NS_HFIXEDSZ, 0,        ns_t_a,     0, ns_c_in,
+                                     0,    0,           TTL >> 8, TTL & 0xff, 0, 4};
     const Host *host = NULL;
     Question question;
     HEADER asked;

@@ -157,7 +157,8 @@ static void proceed(Exchange *exchange, size_t head_cost) {
 
     /* A body that is known not to fit is refused before any of it leaves. */
     uint64_t left = proxy->upload_left, body = length == LENGTH_UNKNOWN ? 0 : length - exchange->upload_size;
-    if (proxy_charge(proxy, left != UNLIMITED && body > left - MIN(left, head_cost) ? UNLIMITED : head_cost) < 0)
+    if (proxy_charge(proxy, left != UNLIMITED && body > left - MIN(left, head_cost) ? UNLIMITED : head_cost) <
+        0)
         exchange_refuse(exchange, -EDQUOT);
     else
         proxy->dispatch(exchange);
@@ -263,8 +264,9 @@ void exchange_upload_end(Exchange *exchange) {
     buffer_move(&exchange->up.data, &exchange->gathered);
     reply_filter_free(exchange->use.filter);
     free(exchange->use.reason);
-    exchange->use = credentials_judge_body(exchange->proxy->credentials, &exchange->target, &exchange->request,
-                                           exchange->up.data.data, exchange->up.data.size);
+    exchange->use =
+        credentials_judge_body(exchange->proxy->credentials, &exchange->target, &exchange->request,
+                               exchange->up.data.data, exchange->up.data.size);
     proceed(exchange, cost);
 }
 

@@ -67,6 +67,6 @@ void exchange_reply(Exchange *exchange, Head *reply);
 void exchange_fail(Exchange *exchange, unsigned status, const char *reason, const char *suggestion);
 /* If the reply is not complete, it fails with `reason`. */
 void exchange_leave_server(Exchange *exchange, const char *reason);
-/* Leaves, and looks for another server if the request can be sent again: always if the server has said that it
- * did not act on it, else only if it changes nothing. */
+/* Leaves, and looks for another server if the request can be sent again: always if the server has said that
+ * it did not act on it, else only if it changes nothing. */
 void exchange_retry(Exchange *exchange, bool untouched, const char *reason);

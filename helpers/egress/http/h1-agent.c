@@ -1,4 +1,5 @@
-/* HTTP/1.1 with the agent. Requests are taken one at a time: the next is not read until this one is answered. */
+/* HTTP/1.1 with the agent. Requests are taken one at a time: the next is not read until this one is answered.
+ */
 
 #include "base/alloc.h"
 #include "base/fail.h"
@@ -22,7 +23,8 @@ static void begin(H1Agent *agent) {
     if (r == 0)
         return;
 
-    Exchange *exchange = agent->exchange = exchange_new(session->proxy, &session->route, &session->wire->task);
+    Exchange *exchange = agent->exchange =
+        exchange_new(session->proxy, &session->route, &session->wire->task);
     exchange->request = head;
     agent->head_written = agent->reply_done = false;
     agent->request_done = r < 0 || !head.has_body;

@@ -21,9 +21,11 @@ static void write_head(H1Server *server) {
     const Head *request = &exchange->request;
     const char *method = request->method;
 
-    server->framing = request->has_body && request->length == LENGTH_UNKNOWN ? FRAMING_CHUNKED : FRAMING_PLAIN;
+    server->framing =
+        request->has_body && request->length == LENGTH_UNKNOWN ? FRAMING_CHUNKED : FRAMING_PLAIN;
     /* A server that expects no body may take it for the next request. */
-    server->closing = request->has_body && !streq(method, "POST") && !streq(method, "PUT") && !streq(method, "PATCH");
+    server->closing =
+        request->has_body && !streq(method, "POST") && !streq(method, "PUT") && !streq(method, "PATCH");
     exchange_sending(exchange);
     h1_write_head(&server->session.wire->out, request, server->framing, server->closing ? "close" : NULL);
     h1_expect_reply(&server->reader, method);
@@ -94,7 +96,8 @@ static int read_reply(H1Server *server) {
         if (server->upgraded || server->reader.until_close)
             flow->end = wire->input_end;
     }
-    return !flow->end && wire->input_end ? fail(EPIPE, "the server closed the connection without a reply") : 0;
+    return !flow->end && wire->input_end ? fail(EPIPE, "the server closed the connection without a reply")
+                                         : 0;
 }
 
 static bool is_finished(const H1Server *server) {
@@ -106,7 +109,8 @@ static bool is_finished(const H1Server *server) {
     if (server->upgraded)
         return exchange->fetched.end && server->request_done && wire_is_drained(wire);
     /* A server that accepts a request early may still want all of it. */
-    return exchange->fetched.end && (server->request_done || exchange->reply.status >= 300 || wire->input_end);
+    return exchange->fetched.end &&
+           (server->request_done || exchange->reply.status >= 300 || wire->input_end);
 }
 
 static Need step(Session *session) {
@@ -132,7 +136,8 @@ static Need step(Session *session) {
     if (!is_finished(server))
         return exchange->fetched.end || exchange->fetched.data.size >= QUEUE_FULL ? NEED_WAKING : NEED_INPUT;
 
-    /* A server that refuses a request may not have read its body, and would take that for the next request. */
+    /* A server that refuses a request may not have read its body, and would take that for the next request.
+     */
     server->closing |= !server->request_done || wire->in.size > 0 || wire->input_end ||
                        (exchange->request.has_body && exchange->reply.status / 100 == 3);
     exchange_leave_server(TAKE(server->exchange), NULL);

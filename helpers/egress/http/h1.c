@@ -1,5 +1,5 @@
-/* llhttp gets each head, and each set of trailers, in one piece and only once its lines are known to be plain.
- * So no result depends on how the bytes arrived, or on what one version of llhttp forgives. */
+/* llhttp gets each head, and each set of trailers, in one piece and only once its lines are known to be
+ * plain. So no result depends on how the bytes arrived, or on what one version of llhttp forgives. */
 
 #include "http/h1.h"
 
@@ -54,8 +54,9 @@ static int on_head(llhttp_t *parser) {
     reader->old_version = parser->http_minor == 0;
     reader->bodiless |= status / 100 == 1 || status == 204 || status == 304;
     reader->until_close = !reader->bodiless && llhttp_message_needs_eof(parser);
-    reader->keep_alive = !reader->until_close && (reader->old_version ? parser->flags & F_CONNECTION_KEEP_ALIVE
-                                                                      : !(parser->flags & F_CONNECTION_CLOSE));
+    reader->keep_alive =
+        !reader->until_close && (reader->old_version ? parser->flags & F_CONNECTION_KEEP_ALIVE
+                                                     : !(parser->flags & F_CONNECTION_CLOSE));
     return reader->bodiless;
 }
 
@@ -148,7 +149,8 @@ static int check_framing(const H1Reader *reader, const Head *head) {
         if (field_is(field, "Transfer-Encoding") &&
             (codings++ > 0 || strcasecmp(field->value, "chunked") != 0 || head->length != LENGTH_UNKNOWN ||
              reader->old_version || !(reader->parser.flags & F_CHUNKED || reader->complete)))
-            return fail(EBADMSG, "its Transfer-Encoding is not a single 'chunked', or conflicts with its length");
+            return fail(EBADMSG,
+                        "its Transfer-Encoding is not a single 'chunked', or conflicts with its length");
     }
     return 0;
 }
@@ -212,10 +214,11 @@ static void write_fields(Buffer *out, const Head *head) {
 void h1_write_head(Buffer *out, const Head *head, Framing framing, const char *connection) {
     if (head->method)
         buffer_append_text(out, head->method, " ", head->path, head->query ? "?" : "",
-                           head->query ? head->query : "", " HTTP/1.1\r\nHost: ", head->authority, "\r\n", NULL);
+                           head->query ? head->query : "", " HTTP/1.1\r\nHost: ", head->authority, "\r\n",
+                           NULL);
     else
-        buffer_append_text(out, "HTTP/1.1 ", format_number(head->status).text, " ", head->reason ? head->reason : "",
-                           "\r\n", NULL);
+        buffer_append_text(out, "HTTP/1.1 ", format_number(head->status).text, " ",
+                           head->reason ? head->reason : "", "\r\n", NULL);
     write_fields(out, head);
 
     if (framing == FRAMING_CHUNKED)

@@ -11,7 +11,7 @@ typedef struct H1Reader {
     llhttp_t parser;
     Head *head;
     Buffer *body;
-    size_t scanned;   /* how much of a head is known to be well-formed, and not to end it */
+    size_t scanned; /* how much of a head is known to be well-formed, and not to end it */
     bool bodiless, in_trailers, complete;
 
     /* Of the last head. */
@@ -22,8 +22,9 @@ typedef struct H1Reader {
 void h1_expect_request(H1Reader *reader);
 void h1_expect_reply(H1Reader *reader, const char *method);
 
-/* Both take what they use out of `in`, and return 1 when the part is complete, 0 if more is needed, or an error
- * with a message: -E2BIG past a bound. Fields of framing and connection stay in the head, for message.h. */
+/* Both take what they use out of `in`, and return 1 when the part is complete, 0 if more is needed, or an
+ * error with a message: -E2BIG past a bound. Fields of framing and connection stay in the head, for
+ * message.h. */
 int h1_read_head(H1Reader *reader, Buffer *in, Head *head);
 int h1_read_body(H1Reader *reader, Buffer *in, Buffer *body, Head *trailers);
 

@@ -86,7 +86,8 @@ static void taking(Exchange *exchange, size_t size) {
 
 static bool has_room(const Session *session) {
     const H2 *h2 = (const H2 *)session;
-    uint32_t allowed = nghttp2_session_get_remote_settings(h2->engine, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
+    uint32_t allowed =
+        nghttp2_session_get_remote_settings(h2->engine, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
 
     return !h2->closing && h2->n_streams < MIN(allowed, STREAMS_MAX) &&
            nghttp2_session_check_request_allowed(h2->engine);

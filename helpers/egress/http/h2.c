@@ -155,8 +155,8 @@ static void send_trailers(H2 *h2, const H2Stream *stream, const Head *trailers) 
     nghttp2_submit_trailer(h2->engine, stream->id, pairs, add_fields(pairs, 0, trailers));
 }
 
-static ssize_t on_body_wanted(nghttp2_session *engine, int32_t id, uint8_t *room, size_t size, uint32_t *flags,
-                              nghttp2_data_source *source, void *userdata) {
+static ssize_t on_body_wanted(nghttp2_session *engine, int32_t id, uint8_t *room, size_t size,
+                              uint32_t *flags, nghttp2_data_source *source, void *userdata) {
     H2 *h2 = userdata;
     H2Stream *stream = source->ptr;
     Flow *flow = h2->role->outgoing(stream->exchange);
@@ -213,7 +213,8 @@ int h2_send_head(H2 *h2, H2Stream *stream, const Head *head) {
     stream->head_sent = true;
     if (!head->method)
         return nghttp2_submit_response(h2->engine, stream->id, pairs, count, head->has_body ? &body : NULL);
-    stream->id = nghttp2_submit_request(h2->engine, NULL, pairs, count, head->has_body ? &body : NULL, stream);
+    stream->id =
+        nghttp2_submit_request(h2->engine, NULL, pairs, count, head->has_body ? &body : NULL, stream);
     return stream->id;
 }
 
@@ -232,8 +233,8 @@ void h2_reset(H2 *h2, H2Stream *stream, uint32_t error) {
     stream->reset = true;
 }
 
-/* A window that stays small caps a distant transfer at its size for each round trip. So it doubles each time a
- * reader has taken several windows' worth and has nothing left. */
+/* A window that stays small caps a distant transfer at its size for each round trip. So it doubles each time
+ * a reader has taken several windows' worth and has nothing left. */
 void h2_acknowledge(H2 *h2, H2Stream *stream, size_t waiting) {
     Proxy *proxy = h2->session.proxy;
     size_t window = WINDOW_FIRST + stream->growth;
@@ -319,7 +320,8 @@ Session *h2_new(const Session *session, const H2Role *role) {
     nghttp2_option_set_no_closed_streams(options, 1);
     nghttp2_option_set_max_send_header_block_length(options, 4 * HEAD_SIZE_MAX);
 
-    (role->serves ? nghttp2_session_server_new2 : nghttp2_session_client_new2)(&h2->engine, callbacks, h2, options);
+    (role->serves ? nghttp2_session_server_new2 : nghttp2_session_client_new2)(&h2->engine, callbacks, h2,
+                                                                               options);
     nghttp2_submit_settings(must(h2->engine), NGHTTP2_FLAG_NONE, settings, ELEMENTS(settings));
     nghttp2_session_set_local_window_size(h2->engine, NGHTTP2_FLAG_NONE, 0, 1 << 30);
     return &h2->session;

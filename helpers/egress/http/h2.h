@@ -1,6 +1,7 @@
 #pragma once
 
-/* What the two roles of HTTP/2 share: nghttp2's callbacks, flow control, and the sending of heads and bodies. */
+/* What the two roles of HTTP/2 share: nghttp2's callbacks, flow control, and the sending of heads and bodies.
+ */
 
 #include <nghttp2/nghttp2.h>
 

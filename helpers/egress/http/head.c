@@ -63,7 +63,8 @@ const char *head_get(const Head *head, const char *name) {
     return NULL;
 }
 
-void head_add_bytes(Head *head, const char *name, size_t name_length, const char *value, size_t value_length) {
+void head_add_bytes(Head *head, const char *name, size_t name_length, const char *value,
+                    size_t value_length) {
     if (head->n_fields % 16 == 0)
         head->fields = must(reallocarray(head->fields, head->n_fields + 16, sizeof(Field)));
     head->fields[head->n_fields++] =

@@ -13,14 +13,15 @@
 
 typedef enum Role {
     ROLE_NONE,
-    ROLE_FRAMING,  /* written afresh */
-    ROLE_HOP,      /* concerns one connection */
+    ROLE_FRAMING, /* written afresh */
+    ROLE_HOP,     /* concerns one connection */
     ROLE_HOST,
     ROLE_OVERRIDE, /* some servers act on this method instead */
     ROLE_REROUTE,  /* some servers act on this host or path instead */
 } Role;
 
-#define ROW(name, role) {name, sizeof(name) - 1, role}
+#define ROW(name, role)                                                                                      \
+    { name, sizeof(name) - 1, role }
 
 static const struct {
     const char *name;

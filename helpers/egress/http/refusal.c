@@ -25,22 +25,22 @@ unsigned refusal_status(int error) {
     return 400;
 }
 
-void refusal_write(const Head *request, unsigned status, const char *reason, const char *suggestion, Head *reply,
-                   Buffer *body) {
+void refusal_write(const Head *request, unsigned status, const char *reason, const char *suggestion,
+                   Head *reply, Buffer *body) {
     const char *type = head_get(request, "Content-Type");
     size_t kind = 0;
 
     while (kind + 1 < ELEMENTS(kinds) && kinds[kind].status != status)
         kind++;
     AUTO_FREE char *plain =
-        xasprintf("unitbox %s this request: %s.%s%s", status == 502 ? "could not complete" : "refused", reason,
-                  suggestion ? " To allow it, add " : "", suggestion ? suggestion : "");
+        xasprintf("unitbox %s this request: %s.%s%s", status == 502 ? "could not complete" : "refused",
+                  reason, suggestion ? " To allow it, add " : "", suggestion ? suggestion : "");
     AUTO_FREE char *text = text_escape(plain);
 
     *reply = (Head){.status = status, .reason = kinds[kind].phrase, .length = LENGTH_UNKNOWN};
     /* A gRPC client shows no body. */
     if (type && text_after(type, "application/grpc")) {
-        AUTO_FREE char *message = percent_encode(text, ASCII_LETTERS ASCII_DIGITS "/-._,:=[]");
+        AUTO_FREE char *message = percent_escape(text, ASCII_LETTERS ASCII_DIGITS "/-._,:=[]");
         *reply = (Head){.status = 200, .reason = "OK", .length = 0};
         head_add(reply, "Content-Type", type);
         head_add(reply, "grpc-status", kinds[kind].grpc_status);

@@ -8,5 +8,5 @@
 unsigned refusal_status(int error);
 
 /* `request` may be incomplete; `suggestion` may be NULL. */
-void refusal_write(const Head *request, unsigned status, const char *reason, const char *suggestion, Head *reply,
-                   Buffer *body);
+void refusal_write(const Head *request, unsigned status, const char *reason, const char *suggestion,
+                   Head *reply, Buffer *body);

@@ -94,8 +94,9 @@ static int connect_stream(Upstream *upstream) {
     AUTO_CLOSE int fd = dial_step(upstream->dial);
     if (fd < 0)
         return fd;
-    if (route->scheme == SCHEME_HTTPS && tls_for_server(upstream->proxy->tls, route->host->name,
-                                                        upstream->wants_http2 ? OFFER_BOTH : OFFER_HTTP1, &tls) < 0)
+    if (route->scheme == SCHEME_HTTPS &&
+        tls_for_server(upstream->proxy->tls, route->host->name,
+                       upstream->wants_http2 ? OFFER_BOTH : OFFER_HTTP1, &tls) < 0)
         return -EIO;
 
     upstream->address = xstrdup(dial_address(upstream->dial));
@@ -115,8 +116,8 @@ static void start_session(Upstream *upstream) {
     upstream->speaks_http2 = stream->tls ? tls_chose_http2(stream->tls) : upstream->wants_http2;
     if (upstream->wants_http2)
         upstream->route.host->lacks_http2 = !upstream->speaks_http2;
-    upstream->session = (upstream->speaks_http2 ? h2_server_new : h1_server_new)(upstream->proxy,
-                                                                                 &upstream->route, &stream->wire);
+    upstream->session = (upstream->speaks_http2 ? h2_server_new : h1_server_new)(
+        upstream->proxy, &upstream->route, &stream->wire);
     for (size_t i = 0; i < count; i++)
         if (upstream->session->type->has_room(upstream->session))
             assign(upstream, waiting[i]);
@@ -195,10 +196,10 @@ static void finish(Stream *stream) {
 static void evict_one(Proxy *proxy) {
     Upstream *upstream, *oldest = NULL;
 
-    TAILQ_FOREACH (upstream, &proxy->upstreams, link)
-        if (upstream->session && !upstream->evicted && upstream->session->type->is_idle(upstream->session) &&
-            (!oldest || upstream->last_used < oldest->last_used))
-            oldest = upstream;
+    TAILQ_FOREACH(upstream, &proxy->upstreams, link)
+    if (upstream->session && !upstream->evicted && upstream->session->type->is_idle(upstream->session) &&
+        (!oldest || upstream->last_used < oldest->last_used))
+        oldest = upstream;
     if (oldest) {
         oldest->evicted = true;
         proxy->n_upstreams--;
@@ -243,11 +244,11 @@ static bool suits(const Upstream *upstream, const Exchange *exchange) {
 void upstream_dispatch(Exchange *exchange) {
     Upstream *upstream;
 
-    TAILQ_FOREACH (upstream, &exchange->proxy->upstreams, link)
-        if (suits(upstream, exchange)) {
-            assign(upstream, exchange);
-            return;
-        }
+    TAILQ_FOREACH(upstream, &exchange->proxy->upstreams, link)
+    if (suits(upstream, exchange)) {
+        assign(upstream, exchange);
+        return;
+    }
     dial(exchange, exchange->from_http2);
 }
 

@@ -4,8 +4,8 @@
  * only then lets connections write. So the requests of one turn share their system calls and journal entries,
  * which sd-event, with a poll for each event, cannot give.
  *
- * No object calls into another's logic: it changes shared state and wakes the other's task. An object is freed
- * only by its own task. */
+ * No object calls into another's logic: it changes shared state and wakes the other's task. An object is
+ * freed only by its own task. */
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -32,7 +32,8 @@ void task_yield(Task *task);
 void task_defer(Task *task);
 void task_cancel(Task *task);
 
-/* Edge-triggered: the loop sets the flags and wakes the task; the owner clears one when the kernel has no more. */
+/* Edge-triggered: the loop sets the flags and wakes the task; the owner clears one when the kernel has no
+ * more. */
 typedef struct Watch {
     Task *task; /* NULL while it is not started */
     int fd;

@@ -89,7 +89,8 @@ int hello_parse(const uint8_t *data, size_t size, char ret_name[256]) {
             return fail(EBADMSG, "it does not start with a TLS hello");
         Reader hello = take_vector(&message, 3);
         if (!hello.overrun)
-            return message.size > 0 ? fail(EBADMSG, "its TLS hello is malformed") : parse_body(hello, ret_name);
+            return message.size > 0 ? fail(EBADMSG, "its TLS hello is malformed")
+                                    : parse_body(hello, ret_name);
     }
     return size < HELLO_SIZE_MAX ? 0 : fail(E2BIG, "its TLS hello is longer than %zu bytes", HELLO_SIZE_MAX);
 }

@@ -5,11 +5,11 @@
 
 #include "base/alloc.h"
 #include "base/fail.h"
+#include "base/quantity.h"
 #include "base/text.h"
 #include "io/loop.h"
 #include "rules/address.h"
 #include "rules/rule.h"
-#include "base/quantity.h"
 #include "trust/certificate.h"
 #include "trust/pem.h"
 #include "trust/trust.h"
@@ -99,8 +99,8 @@ static int on_server_name(SSL *ssl, int *alert, void *userdata) {
     return tls_wrong_name(ssl) ? SSL_TLSEXT_ERR_ALERT_FATAL : SSL_TLSEXT_ERR_OK;
 }
 
-static int on_protocols(SSL *ssl, const uint8_t **ret, uint8_t *ret_size, const uint8_t *offered, unsigned size,
-                        void *userdata) {
+static int on_protocols(SSL *ssl, const uint8_t **ret, uint8_t *ret_size, const uint8_t *offered,
+                        unsigned size, void *userdata) {
     uint8_t *chosen;
 
     if (SSL_select_next_proto(&chosen, ret_size, protocols, sizeof(protocols) - 1, offered, size) !=
@@ -175,8 +175,9 @@ static int load_roots(const Tls *tls, X509_STORE *store) {
             return fail_openssl("cannot use a certificate from TrustCA=");
     }
     /* Parsing a whole bundle takes 50 ms. Debian's has a folder beside it, from which one root is read. */
-    if (bundle && !(streq(bundle, HASHED_ROOTS "/ca-certificates.crt") ? X509_STORE_load_path(store, HASHED_ROOTS)
-                                                                       : X509_STORE_load_file(store, bundle)))
+    if (bundle &&
+        !(streq(bundle, HASHED_ROOTS "/ca-certificates.crt") ? X509_STORE_load_path(store, HASHED_ROOTS)
+                                                             : X509_STORE_load_file(store, bundle)))
         return fail_openssl("cannot read the host's CA certificates");
     return 0;
 }
@@ -189,8 +190,8 @@ static int set_up_server_side(Tls *tls) {
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
     /* So that TrustCA= can name an intermediate CA, or the server's own certificate. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
-    X509_VERIFY_PARAM_set_hostflags(SSL_CTX_get0_param(context),
-                                    X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS | X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
+    X509_VERIFY_PARAM_set_hostflags(SSL_CTX_get0_param(context), X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS |
+                                                                     X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
 
     int r = load_roots(tls, SSL_CTX_get_cert_store(context));
     if (r >= 0)
@@ -210,7 +211,8 @@ int tls_for_server(Tls *tls, const char *host, Offer offer, SSL **ret) {
     bool named = address_parse(host, &(Address){0})
                      ? X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), host)
                      : SSL_set1_host(ssl, host) && SSL_set_tlsext_host_name(ssl, name);
-    if (!named || SSL_set_alpn_protos(ssl, protocols + skipped, (unsigned)sizeof(protocols) - 1 - skipped) != 0)
+    if (!named ||
+        SSL_set_alpn_protos(ssl, protocols + skipped, (unsigned)sizeof(protocols) - 1 - skipped) != 0)
         return fail_openssl("cannot set up TLS");
     SSL_set_connect_state(ssl);
     *ret = TAKE(ssl);
