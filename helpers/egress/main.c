@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 #include <openssl/evp.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -160,6 +161,8 @@ int main(void) {
     static Egress egress;
 
     tune_process();
+    /* The launcher makes the CA while systemd starts the units. */
+    poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, -1);
     int r = helper_init(&egress.helper, "egress");
     if (r < 0 || (r = loop_init()) < 0 || (r = watch_signals(&egress)) < 0 || (r = run(&egress)) < 0)
         helper_report_failure(&egress.helper);

@@ -1,5 +1,5 @@
 /* The proxy's socket and service. The socket owns the run's network namespace. The service stays on the
- * host's network, and starts only when the run first looks up a name or connects. */
+ * host's network. */
 
 #include "base/alloc.h"
 #include "plan/plan.h"
@@ -42,7 +42,8 @@ static Unit *plan_namespace(Plan *plan, const PlanInput *input) {
 static void plan_publish(Plan *plan, const PlanInput *input, const Unit *namespace, const PortPair *ports) {
     AUTO_FREE char *role = xasprintf("p%u", ports->inner);
     AUTO_FREE char *purpose = xasprintf("Published port %u", ports->inner);
-    AUTO_FREE char *command = xasprintf("/usr/lib/systemd/systemd-socket-proxyd " LOOPBACK ":%u", ports->inner);
+    AUTO_FREE char *command =
+        xasprintf("/usr/lib/systemd/systemd-socket-proxyd " LOOPBACK ":%u", ports->inner);
 
     add_listener(add_socket(plan, input, role, purpose), "Stream", LOOPBACK, ports->host);
 
@@ -73,6 +74,9 @@ void plan_egress(Plan *plan, const PlanInput *input) {
     const Unit *namespace = plan_namespace(plan, input);
 
     Unit *unit = plan->egress = plan_add_helper(plan, input, "egress", "Proxy");
+    /* systemd would close the standard input, with the orders in it, of a service that is not being started.
+     */
+    unit_set_words(plan->agent, "Wants", unit->name);
     plan_load_secrets(unit, input, true);
     unit_set_boolean(unit, "MemoryDenyWriteExecute", true);
     plan_address_filter(unit, input);
