@@ -1,5 +1,6 @@
 #include "http.h"
 
+#include <ctype.h>
 #include <curl/curl.h>
 #include <sys/param.h>
 
@@ -81,7 +82,6 @@ static void configure(Http *http, const char *url, HttpReply *reply) {
     curl_easy_setopt(curl, CURLOPT_CAINFO, NULL);
     if (*http->roots)
         curl_easy_setopt(curl, CURLOPT_CAINFO_BLOB, (&(struct curl_blob){http->roots, strlen(http->roots)}));
-    curl_easy_setopt(curl, CURLOPT_PROXY, "");
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)CALL_TIMEOUT_MSEC);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "unitbox/" UNITBOX_VERSION);
@@ -90,12 +90,32 @@ static void configure(Http *http, const char *url, HttpReply *reply) {
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, reply);
 }
 
+static void choose_route(const Minter *minter, const char *url) {
+    const NetworkPolicy *network = &minter->policy->network;
+    const char *authority = url + strlen("https://");
+    AUTO_FREE char *host = xstrndup(authority, strcspn(authority, ":/?"));
+    CURL *curl = minter->http->curl;
+
+    for (char *c = host; *c; c++)
+        *c = (char)tolower((unsigned char)*c);
+    /* Both are set either way, so that no variable has a say. */
+    curl_easy_setopt(curl, CURLOPT_NOPROXY, "");
+    curl_easy_setopt(curl, CURLOPT_PROXY, network_uses_proxy(network, host) ? network->proxy.host : "");
+    curl_easy_setopt(curl, CURLOPT_PROXYPORT, (long)network->proxy.port);
+    if (minter->proxy_login) {
+        /* libcurl decodes it. */
+        AUTO_FREE char *login = percent_encode(minter->proxy_login, ":");
+        curl_easy_setopt(curl, CURLOPT_PROXYUSERPWD, login);
+    }
+}
+
 static CURLcode perform(Minter *minter, const HttpRequest *request, HttpReply *reply) {
     CLEANUP(curl_slist_free_allp) struct curl_slist *headers = NULL;
     AUTO_FREE char *body = request->json ? json_format(request->json) : NULL;
     CURL *curl = minter->http->curl;
 
     configure(minter->http, request->url, reply);
+    choose_route(minter, request->url);
     for (size_t i = 0; i < ELEMENTS(request->headers); i++)
         if (request->headers[i])
             headers = must(curl_slist_append(headers, request->headers[i]));

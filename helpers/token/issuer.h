@@ -8,7 +8,6 @@
 #include "policy/policy.h"
 
 #define CALL_TIMEOUT_MSEC 10000
-#define SECRET_SIZE_MAX (32 * KIB)
 
 typedef struct Token {
     char *text;
@@ -29,7 +28,7 @@ typedef struct Minter {
     const json_t *orders;
     Http *http;
     /* These last for one call. */
-    const char *secret, *subject_token;
+    const char *secret, *subject_token, *proxy_login;
     Strv hidden;          /* what no message may repeat */
     uint64_t retry_after; /* microseconds, if the issuer said */
 } Minter;

@@ -7,11 +7,11 @@
 
 #include "base/alloc.h"
 #include "base/fail.h"
-#include "base/file.h"
 #include "base/text.h"
 #include "credentials/encoding.h"
 #include "http.h"
 #include "ledger.h"
+#include "run/secret.h"
 
 #define TOKEN_LENGTH_MAX (16 * KIB)
 #define ATTEMPTS_MAX 5
@@ -30,9 +30,19 @@ static uint64_t now(void) {
     return now_usec(CLOCK_BOOTTIME);
 }
 
-/* A keeper's pages in the ledger: one for each place in `held`, then the secret. */
+/* A keeper's pages in the ledger: one for each place in `held`, then the secrets that revoking takes. */
+enum {
+    PAGE_SECRET = TOKENS_MAX,
+    PAGE_PROXY_LOGIN,
+    PAGES,
+};
+
+static size_t page(const Keeper *keeper, size_t number) {
+    return keeper->index * PAGES + number;
+}
+
 static size_t page_of(const Keeper *keeper, const Held *held) {
-    return keeper->index * (TOKENS_MAX + 1) + (held ? (size_t)(held - keeper->held) : TOKENS_MAX);
+    return page(keeper, (size_t)(held - keeper->held));
 }
 
 void keeper_init(Keeper *keeper, Office *office, size_t index) {
@@ -47,25 +57,18 @@ static const char *hide(Minter *minter, const char *secret) {
 }
 
 /* Read afresh for each call, so that it is in this process's memory no longer than that. */
-static int load_secret(Keeper *keeper, const char *key, const char *suffix, const char **ret) {
-    const char *folder = getenv("CREDENTIALS_DIRECTORY");
-    AUTO_FREE char *path =
-        xasprintf("%s/%s%s", folder ? folder : "", keeper->minter.credential->name, suffix);
+static int load_secret(Keeper *keeper, const char *secret, size_t number, const char **ret) {
     AUTO_FREE char *text = NULL;
-    size_t size;
 
-    if (keeper->bereft) {
-        text = ledger_read(keeper->office->ledger_fd, page_of(keeper, NULL));
-        size = text ? strlen(text) : 0;
-    } else if (file_read(AT_FDCWD, path, SECRET_SIZE_MAX, &text, &size) < 0)
-        return fail_context(EINVAL, "%s=", key);
+    if (!secret)
+        return 0;
+    if (keeper->bereft && !(text = ledger_read(keeper->office->ledger_fd, page(keeper, number))))
+        return fail(ENOKEY, "the secret '%s' was lost with the token helper", secret);
 
-    while (size > 0 && text[size - 1] && strchr(" \t\r\n", text[size - 1]))
-        text[--size] = 0;
-    if (size == 0 || strlen(text) != size)
-        return fail(EINVAL, "the file that %s= names is %s", key, size == 0 ? "empty" : "not text");
-    *ret = hide(&keeper->minter, text);
-    return 0;
+    int r = text ? 0 : secret_read(secret, &text);
+    if (r >= 0)
+        *ret = hide(&keeper->minter, text);
+    return r;
 }
 
 static void set_lifetime(Held *held, uint64_t started, uint64_t lifetime) {
@@ -80,7 +83,9 @@ static int write_down(Keeper *keeper, const Held *held) {
     AUTO_FREE char *text = json_format(entry);
 
     if (held->token.handle && keeper->minter.secret)
-        r = ledger_write(fd, page_of(keeper, NULL), keeper->minter.secret);
+        r = ledger_write(fd, page(keeper, PAGE_SECRET), keeper->minter.secret);
+    if (r >= 0 && held->token.handle && keeper->minter.proxy_login)
+        r = ledger_write(fd, page(keeper, PAGE_PROXY_LOGIN), keeper->minter.proxy_login);
     return r < 0 ? r : ledger_write(fd, page_of(keeper, held), text);
 }
 
@@ -133,9 +138,11 @@ static int attempt(Keeper *keeper, Action action, Held *held) {
     const Credential *credential = minter->credential;
 
     minter->retry_after = 0;
-    int r = credential->secret ? load_secret(keeper, "Secret", "", &minter->secret) : 0;
-    if (r >= 0 && action == MINT && credential->subject_token)
-        r = load_secret(keeper, "SubjectToken", ":subject", &minter->subject_token);
+    int r = load_secret(keeper, credential->secret, PAGE_SECRET, &minter->secret);
+    if (r >= 0)
+        r = load_secret(keeper, minter->policy->network.proxy.secret, PAGE_PROXY_LOGIN, &minter->proxy_login);
+    if (r >= 0 && action == MINT)
+        r = load_secret(keeper, credential->subject_token, PAGES, &minter->subject_token);
     if (action != MINT)
         hide(minter, held->token.handle);
 
@@ -144,7 +151,7 @@ static int attempt(Keeper *keeper, Action action, Held *held) {
             : action == EXTEND ? extend(keeper, held)
                                : issuer_of(credential)->revoke(minter, held->token.handle);
     strv_clear(&minter->hidden);
-    minter->secret = minter->subject_token = NULL;
+    minter->secret = minter->subject_token = minter->proxy_login = NULL;
     return r;
 }
 
@@ -358,7 +365,8 @@ static void *finish(Keeper *keeper) {
         retire(keeper, keeper->current, give_up_at);
     for (size_t i = 0; i < TOKENS_MAX; i++)
         retire(keeper, &keeper->held[i], give_up_at);
-    ledger_erase(keeper->office->ledger_fd, page_of(keeper, NULL));
+    for (size_t number = TOKENS_MAX; number < PAGES; number++)
+        ledger_erase(keeper->office->ledger_fd, page(keeper, number));
     http_free(keeper->minter.http);
     free(keeper->placeholder);
     return NULL;

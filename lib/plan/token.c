@@ -6,6 +6,14 @@ void plan_token(Plan *plan, const PlanInput *input) {
     Unit *unit = plan->token = plan_add_helper(plan, input, "token", "Tokens");
 
     plan_load_secrets(unit, input, false);
+    unit_set_command(unit, "ExecStopPost", HELPER_DIR "/unitbox-token --revoke");
+    /* Longer than a call that is under way and all attempts to revoke. */
+    unit_set_duration(unit, "TimeoutStopUSec", 90 * USEC_PER_SEC);
+    /* A program of Type=exec may be minting or revoking when the run ends. */
+    unit_set_string(unit, "KillMode", "mixed");
+    /* malloc overwrites all that is freed; it would skip what goes to its per-thread cache. */
+    unit_set_words(unit, "Environment",
+                   "GLIBC_TUNABLES=glibc.malloc.perturb=165:glibc.malloc.tcache_count=0");
     /* Not Requires=: the overlay stage waits for the helper's own word, and can then say why it failed. */
     unit_set_words(plan->agent, "Wants", unit->name);
 }

@@ -1,0 +1,92 @@
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "credentials/encoding.h"
+#include "credentials/jose.h"
+#include "policy/load.h"
+#include "report.h"
+#include "run/secret.h"
+#include "verb.h"
+
+/* libsystemd has no call for this. */
+static int decrypt(const SecretFile *file, char **ret) {
+    CLEANUP(posix_spawn_file_actions_destroy) posix_spawn_file_actions_t actions;
+    AUTO_CLOSE int output = memfd_create("key", MFD_CLOEXEC);
+    CLEANUP(strv_clear) Strv command = {0};
+    int status;
+    pid_t pid;
+
+    strv_split(&command, "systemd-creds decrypt");
+    strv_add(&command, file->path);
+    strv_add(&command, "-");
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+
+    int error =
+        output < 0 ? errno : posix_spawnp(&pid, command.items[0], &actions, NULL, command.items, environ);
+    if (error)
+        return fail(error, "cannot run systemd-creds: %m");
+    if (waitpid(pid, &status, 0) < 0 || status != 0)
+        return fail(EIO, "cannot decrypt %s", file->path);
+    return fd_read_all(output, SECRET_SIZE_MAX, ret, NULL);
+}
+
+static int add_key(const Credential *credential, json_t *keys) {
+    CLEANUP(secret_list_clear) SecretList files = {0};
+    AUTO_JSON json_t *key = NULL;
+    AUTO_WIPE char *pem = NULL;
+
+    int r = secret_locate(credential->secret, false, &files);
+    if (r >= 0)
+        r = files.items->encrypted ? decrypt(files.items, &pem)
+                                   : file_read(AT_FDCWD, files.items->path, SECRET_SIZE_MAX, &pem, NULL);
+    if (r < 0 ||
+        (r = jose_public_key(pem, credential->key_id ? credential->key_id : JOSE_THUMBPRINT, &key)) < 0)
+        return fail_context(r, "%s: Secret=", credential_key_origin(credential, "Secret"));
+
+    for (size_t i = 0; i < json_array_size(keys); i++)
+        if (json_equal(json_array_get(keys, i), key))
+            return 0;
+    json_array_append(keys, key);
+    return 0;
+}
+
+static int run(Call *call) {
+    CLEANUP(policy_freep) Policy *policy = NULL;
+    AUTO_JSON json_t *set = must(json_pack("{s[]}", "keys"));
+    json_t *keys = json_object_get(set, "keys");
+    PolicySource source = {0};
+
+    int r = call_parse(call, (const Option[]){
+                                 {"tenant", 0, "NAME", "What ${TENANT} stands for", .text = &source.tenant},
+                                 OPTION_JSON(&(bool){0}),
+                                 {NULL},
+                             });
+    if (r < 0)
+        return r;
+
+    const char *only = call->arguments.items[1];
+    source.policy = call->arguments.items[0];
+    r = policy_load(&source, &policy);
+    for (size_t i = 0; r >= 0 && i < policy->credentials.count; i++) {
+        const Credential *credential = &policy->credentials.items[i];
+        if (credential->type == CREDENTIAL_JWT && (!only || streq(only, credential->name)))
+            r = add_key(credential, keys);
+    }
+    if (r < 0)
+        return r;
+    if (json_array_size(keys) == 0)
+        return fail(ENOENT, "the policy %s has no [Credential %s] of Type=jwt", policy->name,
+                    only ? only : "NAME");
+
+    report_json(set);
+    return EXIT_SUCCESS;
+}
+
+const Verb verb_jwks = {
+    "jwks", "POLICY [CREDENTIAL]", "Print the public keys that verify a policy's JWTs", 1, 2, .run = run};
