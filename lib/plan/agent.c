@@ -26,6 +26,8 @@ static void add_stages(Unit *unit) {
     unit_set_command(unit, "ExecStart", HELPER_DIR "/unitbox-init");
     unit_set_command(unit, "ExecStartPost", "+" HELPER_DIR "/unitbox-overlay");
     unit_set_command(unit, "ExecStopPost", "+" HELPER_DIR "/unitbox-finish");
+    /* The launcher's descriptor overrides this; left at "journal", it would become standard error too. */
+    unit_set_string(unit, "StandardOutput", "null");
     unit_set_string(unit, "StandardError", "journal");
 
     /* The device policy binds the whole cgroup, the overlay stage too. The agent has no such nodes. */
@@ -134,6 +136,8 @@ void plan_agent(Plan *plan, const PlanInput *input) {
     add_file_system(unit, input);
     add_filter(unit, process);
     unit_set_boolean(unit, "RestrictRealtime", true);
+    unit_set_boolean(unit, "LockPersonality", true);
+    unit_set_boolean(unit, "ProtectControlGroups", true);
     unit_set_boolean(unit, "ProtectClock", true);
     unit_set_boolean(unit, "ProtectKernelModules", true);
     add_label(unit, "AppArmorProfile", process->apparmor_profile);
