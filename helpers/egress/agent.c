@@ -69,7 +69,8 @@ static void finish(Stream *stream) {
 
     if (agent->session)
         agent->session->type->free(agent->session);
-    stream_close(stream);
+    /* A failed handshake leaves an alert to deliver. */
+    stream_close(stream, stream->end_sent || stream->handshaking);
     LIST_REMOVE(agent, link);
     agent->proxy->n_connections--;
     free(agent);
@@ -93,6 +94,15 @@ void agent_start(Proxy *proxy, const Route *route, int fd) {
         route_refuse(proxy, &agent->route, NULL, failure_message(), NULL);
         finish(&agent->stream);
     }
+}
+
+bool agents_have_parting_words(const Proxy *proxy) {
+    const Agent *agent;
+
+    LIST_FOREACH(agent, &proxy->agents, link)
+    if (agent->stream.watch.hung_up && !agent->stream.watch.failed && !agent->stream.wire.input_end)
+        return true;
+    return false;
 }
 
 void agents_close(Proxy *proxy) {

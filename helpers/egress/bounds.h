@@ -21,4 +21,5 @@
 #define WINDOW_GROWTH_MAX (32 * MIB)
 
 #define DIAL_TIMEOUT (30 * USEC_PER_SEC)
-#define IDLE_TIMEOUT (45 * USEC_PER_SEC) /* of a pooled connection; nothing in use ever times out */
+#define PARTING_TIMEOUT (2 * USEC_PER_SEC) /* to send on what a run wrote just before it ended */
+#define IDLE_TIMEOUT (45 * USEC_PER_SEC)   /* of a pooled connection; nothing in use ever times out */

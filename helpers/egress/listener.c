@@ -1,13 +1,13 @@
 #include "listener.h"
 
 #include <fcntl.h>
-#include <netinet/tcp.h>
 
 #include "agent.h"
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "dns/stub.h"
+#include "io/tcp.h"
 #include "plan/plan.h"
 #include "tunnel.h"
 
@@ -52,7 +52,6 @@ static bool admit(Proxy *proxy, int fd) {
         return false;
     }
 
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     if (scheme_is_tunnel(route.scheme))
         tunnel_start(proxy, &route, fd);
     else
@@ -70,8 +69,9 @@ static void on_connections(Task *task) {
                 timer_set(&listener->timer, loop_now() + SHORTAGE_DELAY, task);
             return;
         }
+        tcp_prepare(fd);
         if (!admit(listener->proxy, fd))
-            close_with_reset(fd);
+            close(fd);
     }
     task_yield(task);
 }
@@ -87,7 +87,7 @@ int listener_start(Listener *listener, Proxy *proxy, int fd) {
 }
 
 void listener_stop(Listener *listener) {
-    watch_close(&listener->watch, false);
+    watch_close(&listener->watch);
     timer_cancel(&listener->timer);
     task_cancel(&listener->task);
 }

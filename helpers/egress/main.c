@@ -28,10 +28,29 @@ typedef struct Egress {
     size_t n_listeners;
     Task on_signal, on_tokens;
     Watch signals, tokens;
+    Timer parting;
+    uint64_t stop_at;
+    unsigned parting_turns;
 } Egress;
 
+/* A program may write, close and exit, and rely on the kernel to deliver. So must the proxy. */
 static void on_signal(Task *task) {
-    if (CONTAINER(task, Egress, on_signal)->signals.readable)
+    Egress *egress = CONTAINER(task, Egress, on_signal);
+    const Proxy *proxy = &egress->proxy;
+
+    if (!egress->signals.readable)
+        return;
+    if (egress->stop_at == 0)
+        egress->stop_at = loop_now() + PARTING_TIMEOUT;
+
+    /* A connection that waited at a listener shows what it holds two turns later. */
+    if (++egress->parting_turns < 3)
+        task_yield(task);
+    else if (loop_now() < egress->stop_at &&
+             (tunnels_have_parting_words(proxy) || agents_have_parting_words(proxy) ||
+              upstreams_are_sending(proxy)))
+        timer_set(&egress->parting, loop_now() + USEC_PER_MSEC, task);
+    else
         loop_exit(0);
 }
 

@@ -18,7 +18,7 @@ egress_sources = files(
     'dns/hosts.c', 'dns/stub.c',
     'http/exchange.c', 'http/head.c', 'http/message.c', 'http/refusal.c', 'http/upstream.c',
     'http/h1.c', 'http/h1-agent.c', 'http/h1-server.c', 'http/h2.c', 'http/h2-agent.c', 'http/h2-server.c',
-    'io/buffer.c', 'io/loop.c', 'io/stream.c',
+    'io/buffer.c', 'io/loop.c', 'io/stream.c', 'io/tcp.c',
     'tls/hello.c', 'tls/tls.c',
 )
 egress_dependencies = [

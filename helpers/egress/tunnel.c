@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "dial/dial.h"
+#include "io/tcp.h"
 #include "tls/hello.h"
 
 /* Large pipes save system calls, but the kernel gives a user only 64 MiB of pipes. */
@@ -76,15 +77,18 @@ static void lane_drop_pipe(Lane *lane) {
     lane->waiting = 0;
 }
 
-static void tunnel_free(Tunnel *tunnel) {
-    bool reset = tunnel->up.end != END_CLEAN || tunnel->down.end != END_CLEAN;
+static void lane_close(Lane *lane) {
+    if (lane->done && lane->end == END_CLEAN)
+        tcp_allow_clean_close(lane->to->fd);
+    watch_close(lane->to);
+    lane_drop_pipe(lane);
+}
 
+static void tunnel_free(Tunnel *tunnel) {
     if (tunnel->address)
         route_closed(tunnel->proxy, &tunnel->route, tunnel->address, tunnel->up.total, tunnel->down.total);
-    watch_close(&tunnel->agent, reset);
-    watch_close(&tunnel->server, reset);
-    lane_drop_pipe(&tunnel->up);
-    lane_drop_pipe(&tunnel->down);
+    lane_close(&tunnel->up);
+    lane_close(&tunnel->down);
     buffer_clear(&tunnel->hello);
     dial_free(tunnel->dial);
     task_cancel(&tunnel->task);
@@ -167,7 +171,6 @@ static bool lane_is_cut(const Lane *lane) {
 static int relay(Tunnel *tunnel) {
     Buffer *hello = &tunnel->hello;
 
-    /* The barrier between the last turn and this one has put the connection in the journal. */
     if (hello->size > 0) {
         ssize_t n = send(tunnel->server.fd, hello->data, hello->size, MSG_NOSIGNAL);
         if (n < 0)
@@ -231,6 +234,7 @@ static int open_server(Tunnel *tunnel) {
     tunnel->address = xstrdup(dial_address(tunnel->dial));
     dial_free(TAKE(tunnel->dial));
     route_opened(tunnel->proxy, route, tunnel->address);
+    /* The barrier before the next turn puts it in the journal. */
     task_yield(&tunnel->task);
     return 0;
 }
@@ -259,6 +263,15 @@ void tunnel_start(Proxy *proxy, const Route *route, int fd) {
         refuse(tunnel, -EIO);
         tunnel_free(tunnel);
     }
+}
+
+bool tunnels_have_parting_words(const Proxy *proxy) {
+    const Tunnel *tunnel;
+
+    LIST_FOREACH(tunnel, &proxy->tunnels, link)
+    if (tunnel->agent.hung_up && !tunnel->agent.failed && !tunnel->up.done)
+        return true;
+    return false;
 }
 
 void tunnels_close(Proxy *proxy) {

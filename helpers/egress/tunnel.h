@@ -6,4 +6,6 @@
 
 /* Takes `fd`. */
 void tunnel_start(Proxy *proxy, const Route *route, int fd);
+/* Whether a tunnel that the agent has closed still holds some of its bytes. */
+bool tunnels_have_parting_words(const Proxy *proxy);
 void tunnels_close(Proxy *proxy);

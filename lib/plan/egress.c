@@ -79,6 +79,8 @@ void plan_egress(Plan *plan, const PlanInput *input) {
     unit_set_words(plan->agent, "Wants", unit->name);
     plan_load_secrets(unit, input, true);
     unit_set_boolean(unit, "MemoryDenyWriteExecute", true);
+    /* Above what its own bounds add up to in ordinary use. */
+    unit_set_number(unit, "MemoryMax", GIB);
     plan_address_filter(unit, input);
 
     for (size_t i = 0; i < published->count; i++)

@@ -119,22 +119,29 @@ bool path_is_allowed_by(const char *path, const char *pattern) {
     return !*pattern && (!*path || pattern[-1] == '/');
 }
 
+/* Habits of servers that change where segments start, and so cannot be assumed all at once. */
+enum {
+    DECODES_FIRST = 1,
+    SPLITS_AT_BACKSLASH = 2,
+    KEEPS_HOLLOW = 4, /* a segment without a core, such as ";a" */
+    ALL_HABITS = 7,
+};
+
 /* What is left of a path when all that some server ignores is gone: each segment's core, ended by a NUL, and
- * then an empty one. Servers split either before they decode or after. */
-static char *fold(const char *path, bool decode_first, const char *separators) {
+ * then an empty one. */
+static char *fold(const char *path, unsigned habits) {
     size_t length = strlen(path);
-    AUTO_FREE char *plain = xcalloc(length + 1, 1);
+    AUTO_FREE char *plain = habits & DECODES_FIRST ? path_decode(path, length) : NULL;
     char *folded = xcalloc(length + 2, 1), *end = folded;
 
-    if (decode_first) {
-        decode(path, length, plain);
-        path = plain;
-    }
-    for (; *path; path += length) {
-        length = strcspn(++path, separators);
+    for (path = plain ? plain : path; *path; path += length) {
+        length = strcspn(++path, habits & SPLITS_AT_BACKSLASH ? "/\\" : "/");
         size_t core = core_length(end, decode(path, length, end));
+
         for (size_t i = 0; i < core; i++)
             end[i] = (char)tolower((unsigned char)end[i]);
+        if (core == 0 && length > 0 && habits & KEEPS_HOLLOW)
+            end[core++] = ';';
         end[core] = 0;
         end += core + (core > 0);
     }
@@ -142,9 +149,9 @@ static char *fold(const char *path, bool decode_first, const char *separators) {
     return folded;
 }
 
-static bool is_below(const char *path, const char *pattern, bool decode_first, const char *separators) {
-    AUTO_FREE char *have = fold(path, decode_first, separators);
-    AUTO_FREE char *want = fold(pattern, decode_first, separators);
+static bool is_below(const char *path, const char *pattern, unsigned habits) {
+    AUTO_FREE char *have = fold(path, habits);
+    AUTO_FREE char *want = fold(pattern, habits);
 
     for (const char *a = have, *b = want; *b; a += strlen(a) + 1, b += strlen(b) + 1)
         if (!*a || (!streq(b, "*") && !streq(a, b)))
@@ -152,11 +159,17 @@ static bool is_below(const char *path, const char *pattern, bool decode_first, c
     return true;
 }
 
+static bool is_plain(const char *path) {
+    return !strpbrk(path, "%\\;") && !strstr(path, "/.");
+}
+
 bool path_is_denied_by(const char *path, const char *pattern) {
-    if (!strpbrk(path, "%\\") && !strchr(pattern, '%'))
-        return is_below(path, pattern, false, "/");
-    return is_below(path, pattern, false, "/") || is_below(path, pattern, false, "/\\") ||
-           is_below(path, pattern, true, "/") || is_below(path, pattern, true, "/\\");
+    unsigned last = is_plain(path) && is_plain(pattern) ? 0 : ALL_HABITS;
+
+    for (unsigned habits = 0; habits <= last; habits++)
+        if (is_below(path, pattern, habits))
+            return true;
+    return false;
 }
 
 char *percent_escape(const char *text, const char *plain) {

@@ -1,0 +1,10 @@
+# Each has NAME.dict. For a longer run: build/fuzz/tests/fuzz/fuzz-NAME -dict=tests/fuzz/NAME.dict -max_total_time=600
+foreach name : ['dns', 'hello', 'http1', 'http2', 'rule', 'policy']
+    test(
+        'fuzz-' + name,
+        executable('fuzz-' + name, name + '.c', 'oracle.c', dependencies: rig, link_args: '-fsanitize=fuzzer'),
+        args: ['-seed=1', '-max_total_time=3', '-len_control=0', '-max_len=1024',
+               '-dict=' + meson.current_source_dir() / name + '.dict'],
+        suite: 'fuzz',
+    )
+endforeach

@@ -1,7 +1,6 @@
 #include "dial/dial.h"
 
 #include <ifaddrs.h>
-#include <netinet/tcp.h>
 #include <sys/param.h>
 
 #include "base/alloc.h"
@@ -9,6 +8,7 @@
 #include "base/text.h"
 #include "dial/resolver.h"
 #include "http/h1.h"
+#include "io/tcp.h"
 
 /* An address that stays silent this long gets company from the next (RFC 8305). */
 #define ATTEMPT_DELAY (250 * USEC_PER_MSEC)
@@ -78,7 +78,7 @@ void dial_free(Dial *dial) {
     if (!dial)
         return;
     for (size_t i = 0; i < dial->tried; i++)
-        watch_close(&dial->attempts[i], true);
+        watch_close(&dial->attempts[i]);
     timer_cancel(&dial->timer);
     lookup_free(dial->lookup);
     buffer_clear(&dial->answer);
@@ -180,20 +180,12 @@ static int choose_addresses(Dial *dial) {
 }
 
 static int start_attempt(Dial *dial, size_t index) {
-    /* Probes find a server that vanished, and keep address translators from forgetting a quiet stream. */
-    static const int options[][3] = {
-        {IPPROTO_TCP, TCP_NODELAY, 1},
-        {SOL_SOCKET, SO_KEEPALIVE, 1},
-        {IPPROTO_TCP, TCP_KEEPIDLE, 60},
-        {IPPROTO_TCP, TCP_KEEPINTVL, 15},
-    };
     SocketAddress peer = address_to_socket(&dial->addresses[index], dial->port);
 
     AUTO_CLOSE int fd = socket(peer.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return -errno;
-    for (size_t i = 0; i < ELEMENTS(options); i++)
-        setsockopt(fd, options[i][0], options[i][1], &options[i][2], sizeof(int));
+    tcp_prepare(fd);
     if (connect(fd, &peer.any, sizeof(peer)) < 0 && errno != EINPROGRESS)
         return -errno;
     return watch_start(&dial->attempts[index], take_fd(&fd), dial->task);
@@ -215,7 +207,7 @@ static int connect_any(Dial *dial) {
             dial->connected = attempt;
             return 0;
         }
-        watch_close(attempt, false);
+        watch_close(attempt);
     }
 
     for (; dial->tried < dial->count && (!pending || loop_now() >= dial->next_attempt); dial->tried++) {

@@ -34,7 +34,7 @@ static void on_socket_state(void *userdata, ares_socket_t fd, int readable, int 
 
     if (socket && !readable && !writable) {
         LIST_REMOVE(socket, link);
-        watch_close(&socket->watch, false);
+        watch_close(&socket->watch);
         free(socket);
     } else if (socket && writable) {
         socket->watch.writable = true;

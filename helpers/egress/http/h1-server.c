@@ -18,14 +18,16 @@ typedef struct H1Server {
 
 static void write_head(H1Server *server) {
     Exchange *exchange = server->exchange;
-    const Head *request = &exchange->request;
+    Head *request = &exchange->request;
     const char *method = request->method;
+    bool takes_body = streq(method, "POST") || streq(method, "PUT") || streq(method, "PATCH");
 
+    if (exchange->from_http2 && takes_body && !request->has_body)
+        request->length = 0;
     server->framing =
         request->has_body && request->length == LENGTH_UNKNOWN ? FRAMING_CHUNKED : FRAMING_PLAIN;
     /* A server that expects no body may take it for the next request. */
-    server->closing =
-        request->has_body && !streq(method, "POST") && !streq(method, "PUT") && !streq(method, "PATCH");
+    server->closing = request->has_body && !takes_body;
     exchange_sending(exchange);
     h1_write_head(&server->session.wire->out, request, server->framing, server->closing ? "close" : NULL);
     h1_expect_reply(&server->reader, method);
@@ -131,15 +133,20 @@ static Need step(Session *session) {
             exchange_leave_server(TAKE(server->exchange), failure_message());
         return NEED_CLOSING;
     }
-    if (exchange_is_cancelled(exchange))
+    if (exchange_is_cancelled(exchange)) {
+        wire->output_end = END_BROKEN;
         return NEED_CLOSING;
+    }
+    /* The answer to an upgrade decides whether the request has ended. */
+    if (exchange->request.upgrade)
+        write_request(server);
     if (!is_finished(server))
         return exchange->fetched.end || exchange->fetched.data.size >= QUEUE_FULL ? NEED_WAKING : NEED_INPUT;
 
     /* A server that refuses a request may not have read its body, and would take that for the next request.
      */
     server->closing |= !server->request_done || wire->in.size > 0 || wire->input_end ||
-                       (exchange->request.has_body && exchange->reply.status / 100 == 3);
+                       (exchange->request.has_body && exchange->reply.status >= 300);
     exchange_leave_server(TAKE(server->exchange), NULL);
     server->used = true;
     server->head_written = server->heard = false;

@@ -5,10 +5,13 @@
 
 #include <stdio.h>
 #include <strings.h>
+#include <sys/param.h>
 
 #include "base/fail.h"
 #include "base/quantity.h"
 #include "base/text.h"
+
+#define LENGTH_TOO_LARGE ((uint64_t)INT64_MAX)
 
 static H1Reader *reader_of(llhttp_t *parser) {
     return (H1Reader *)parser;
@@ -50,7 +53,8 @@ static int on_head(llhttp_t *parser) {
     unsigned status = parser->status_code;
 
     reader->head->status = status;
-    reader->head->length = parser->flags & F_CONTENT_LENGTH ? parser->content_length : LENGTH_UNKNOWN;
+    reader->head->length =
+        parser->flags & F_CONTENT_LENGTH ? MIN(parser->content_length, LENGTH_TOO_LARGE) : LENGTH_UNKNOWN;
     reader->old_version = parser->http_minor == 0;
     reader->bodiless |= status / 100 == 1 || status == 204 || status == 304;
     reader->until_close = !reader->bodiless && llhttp_message_needs_eof(parser);
@@ -111,7 +115,7 @@ static ssize_t measure_lines(H1Reader *reader, const Buffer *in) {
             continue;
         if ((before == '\r') != (byte == '\n'))
             return fail(EBADMSG, "a line ends in a bare CR or LF");
-        if (before == '\n' && byte != '\r' && (byte == ' ' || byte == '\t'))
+        if (before == '\n' && (byte == ' ' || byte == '\t'))
             return fail(EBADMSG, "a header is folded over several lines");
         if (byte != ' ' && byte != '\t' && byte != '\r' && byte != '\n')
             return fail(EBADMSG, "its head has a control character%s",
@@ -143,6 +147,8 @@ static int check_framing(const H1Reader *reader, const Head *head) {
 
     if (reader->parser.http_major != 1 || reader->parser.http_minor > 1)
         return fail(EBADMSG, "it is neither HTTP/1.0 nor HTTP/1.1");
+    if (head->length == LENGTH_TOO_LARGE)
+        return fail(EBADMSG, "its Content-Length is out of range");
     for (const Field *field = head->fields; field < head->fields + head->n_fields; field++) {
         if (!*field->name || strpbrk(field->name, " \t"))
             return fail(EBADMSG, "a header's name is empty or has a blank");

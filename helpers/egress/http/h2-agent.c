@@ -36,6 +36,12 @@ static void on_head(H2 *h2, H2Stream *stream, bool last) {
         join_cookies(&exchange->request);
         exchange_start(exchange);
     }
+
+    /* Even refusals take memory, for as long as the agent does not read them. */
+    if (first && session->proxy->n_exchanges > 2 * (size_t)EXCHANGES_MAX) {
+        exchange_leave_agent(TAKE(stream->exchange));
+        h2_reset(h2, stream, NGHTTP2_REFUSED_STREAM);
+    }
 }
 
 static void on_data(H2Stream *stream, const uint8_t *data, size_t size) {

@@ -186,7 +186,7 @@ static void finish(Stream *stream) {
 
     dial_free(upstream->dial);
     timer_cancel(&upstream->timer);
-    stream_close(stream);
+    stream_close(stream, stream->wire.output_end != END_BROKEN);
     free(upstream->waiting);
     free(upstream->address);
     free(upstream);
@@ -250,6 +250,15 @@ void upstream_dispatch(Exchange *exchange) {
         return;
     }
     dial(exchange, exchange->from_http2);
+}
+
+bool upstreams_are_sending(const Proxy *proxy) {
+    const Upstream *upstream;
+
+    TAILQ_FOREACH(upstream, &proxy->upstreams, link)
+    if (upstream->n_waiting > 0 || !wire_is_drained(&upstream->stream.wire))
+        return true;
+    return false;
 }
 
 void upstreams_close(Proxy *proxy) {

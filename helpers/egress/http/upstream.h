@@ -6,5 +6,6 @@
 #include "http/exchange.h"
 
 void upstream_dispatch(Exchange *exchange);
+bool upstreams_are_sending(const Proxy *proxy);
 /* After the agent's connections have been closed. */
 void upstreams_close(Proxy *proxy);

@@ -1,7 +1,6 @@
 #include "io/loop.h"
 
 #include <sys/epoll.h>
-#include <sys/socket.h>
 
 #include "base/fail.h"
 #include "base/quantity.h"
@@ -63,15 +62,8 @@ int watch_release(Watch *watch) {
     return fd;
 }
 
-void close_with_reset(int fd) {
-    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
-    close(fd);
-}
-
-void watch_close(Watch *watch, bool reset) {
-    if (watch->task && reset)
-        close_with_reset(watch_release(watch));
-    else if (watch->task)
+void watch_close(Watch *watch) {
+    if (watch->task)
         close(watch_release(watch));
 }
 

@@ -46,10 +46,8 @@ typedef struct Watch {
 int watch_start(Watch *watch, int fd, Task *task);
 /* Gives the descriptor back. */
 int watch_release(Watch *watch);
-/* The peer of a TCP socket sees an error, not an end. */
-void close_with_reset(int fd);
 /* Closes the descriptor, if the watch was started. */
-void watch_close(Watch *watch, bool reset);
+void watch_close(Watch *watch);
 
 typedef struct Timer {
     Task *task; /* NULL unless it is running */

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "base/alloc.h"
+#include "io/tcp.h"
 
 #define READ_SIZE (64 * KIB)
 #define READS_PER_TURN 4
@@ -232,10 +233,12 @@ int stream_start(Stream *stream, int fd, SSL *tls) {
     return watch_start(&stream->watch, fd, &stream->wire.task);
 }
 
-void stream_close(Stream *stream) {
+void stream_close(Stream *stream, bool clean) {
     task_cancel(&stream->wire.task);
     task_cancel(&stream->writer);
-    watch_close(&stream->watch, !stream->end_sent && !stream->handshaking);
+    if (clean && stream->watch.task)
+        tcp_allow_clean_close(stream->watch.fd);
+    watch_close(&stream->watch);
     SSL_free(stream->tls);
     buffer_clear(&stream->wire.in);
     buffer_clear(&stream->wire.out);

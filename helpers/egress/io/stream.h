@@ -32,4 +32,5 @@ struct Stream {
 void stream_init(Stream *stream, const StreamOwner *owner);
 /* Takes both; `tls` may be NULL. */
 int stream_start(Stream *stream, int fd, SSL *tls);
-void stream_close(Stream *stream);
+/* Without `clean`, the peer sees a reset. */
+void stream_close(Stream *stream, bool clean);

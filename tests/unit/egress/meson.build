@@ -1,0 +1,15 @@
+rig = declare_dependency(
+    link_with: static_library('rig', 'rig.c', 'frames.c', dependencies: egress),
+    include_directories: include_directories('.'),
+    dependencies: egress,
+)
+
+foreach name : ['rules', 'names', 'http1', 'http2', 'trust']
+    test(
+        'egress-' + name,
+        executable(
+            'test-egress-' + name, 'test-@0@.c'.format(name),
+            dependencies: [rig, cmocka, cc.find_library('resolv')],
+        ),
+    )
+endforeach
