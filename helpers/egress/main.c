@@ -1,7 +1,6 @@
 /* unitbox-egress: a run's name server and proxy. It runs as a user of its own, on the host's network. */
 
 #include <malloc.h>
-#include <openssl/evp.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -12,11 +11,11 @@
 #include "agent.h"
 #include "base/alloc.h"
 #include "base/fail.h"
-#include "base/file.h"
-#include "base/text.h"
+#include "credentials/encoding.h"
 #include "http/upstream.h"
 #include "listener.h"
 #include "run/helper.h"
+#include "run/secret.h"
 #include "tunnel.h"
 
 #define LOGIN_SIZE_MAX (4 * KIB)
@@ -74,21 +73,15 @@ static int on_barrier(void *userdata) {
 }
 
 static int read_login(Proxy *proxy) {
-    const char *folder = getenv("CREDENTIALS_DIRECTORY");
-    AUTO_FREE char *path = xasprintf("%s/" NETWORK_PROXY_CREDENTIAL, folder ? folder : "/nonexistent");
-    AUTO_FREE char *login = NULL;
-    size_t size;
+    AUTO_WIPE char *login = NULL;
 
-    if (file_read(AT_FDCWD, path, LOGIN_SIZE_MAX, &login, &size) < 0)
-        return fail(ENOKEY, "UpstreamProxySecret=%s is missing or too long",
-                    proxy->policy->network.proxy.secret);
-
-    size_t length = strcspn(login, "\r\n");
-    bool valid = memchr(login, ':', length);
-    proxy->upstream_login = xcalloc(length + 4, 2);
-    EVP_EncodeBlock((uint8_t *)proxy->upstream_login, (const uint8_t *)login, (int)length);
-    explicit_bzero(login, size);
-    return valid ? 0 : fail(EINVAL, "UpstreamProxySecret= must hold USER:PASSWORD");
+    int r = secret_read(proxy->policy->network.proxy.secret, &login);
+    if (r < 0)
+        return fail_context(r, "UpstreamProxySecret=");
+    if (!strchr(login, ':') || strlen(login) > LOGIN_SIZE_MAX)
+        return fail(EINVAL, "UpstreamProxySecret= must hold USER:PASSWORD, in at most 4K");
+    proxy->upstream_login = base64_encode(login);
+    return 0;
 }
 
 static int watch_signals(Egress *egress) {

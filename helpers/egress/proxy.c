@@ -2,7 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/fail.h"
-#include "base/text.h"
+#include "credentials/encoding.h"
 #include "http/upstream.h"
 
 void proxy_init(Proxy *proxy, const Policy *policy, Ledger *ledger, Tls *tls) {
@@ -27,9 +27,7 @@ void proxy_deinit(Proxy *proxy) {
     hosts_clear(&proxy->hosts);
     resolver_free(proxy->resolver);
     tls_free(proxy->tls);
-    if (proxy->upstream_login)
-        explicit_bzero(proxy->upstream_login, strlen(proxy->upstream_login));
-    free(proxy->upstream_login);
+    wipe(proxy->upstream_login);
 }
 
 char *suggest_allow(const Proxy *proxy, const Target *target, const char *credential) {

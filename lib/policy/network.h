@@ -3,9 +3,6 @@
 #include "policy/section.h"
 #include "rules/address.h"
 
-/* The name under which a helper's unit loads UpstreamProxySecret=. */
-#define NETWORK_PROXY_CREDENTIAL "upstream-proxy"
-
 typedef struct UpstreamProxy {
     char *host; /* NULL: none */
     uint16_t port;

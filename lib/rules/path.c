@@ -18,7 +18,8 @@ static int escape_at(const char *text) {
     return hex_value(text[1]) << 4 | hex_value(text[2]);
 }
 
-/* Decodes until no escape is left, in one pass. `out` needs `length` + 1 bytes. Returns the new length. */
+/* Decodes until no escape is left, in one pass. `out` needs `length` + 1 bytes, and may be `text`. Returns
+ * the new length. */
 static size_t decode(const char *text, size_t length, char *out) {
     size_t n = 0;
 
@@ -124,14 +125,24 @@ enum {
     DECODES_FIRST = 1,
     SPLITS_AT_BACKSLASH = 2,
     KEEPS_HOLLOW = 4, /* a segment without a core, such as ";a" */
-    ALL_HABITS = 7,
+    KEEPS_ENCODED_SLASH = 8,
+    ALL_HABITS = 15,
 };
+
+static char *decode_first(const char *path, unsigned habits) {
+    char *plain = xstrdup(path);
+
+    for (char *at = plain; habits & KEEPS_ENCODED_SLASH && (at = strcasestr(at, "%2f"));)
+        *at = '|';
+    decode(plain, strlen(plain), plain);
+    return plain;
+}
 
 /* What is left of a path when all that some server ignores is gone: each segment's core, ended by a NUL, and
  * then an empty one. */
 static char *fold(const char *path, unsigned habits) {
     size_t length = strlen(path);
-    AUTO_FREE char *plain = habits & DECODES_FIRST ? path_decode(path, length) : NULL;
+    AUTO_FREE char *plain = habits & DECODES_FIRST ? decode_first(path, habits) : NULL;
     char *folded = xcalloc(length + 2, 1), *end = folded;
 
     for (path = plain ? plain : path; *path; path += length) {

@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "base/quantity.h"
 #include "base/text.h"
+#include "credentials/encoding.h"
 #include "io/loop.h"
 #include "rules/address.h"
 #include "rules/rule.h"
@@ -55,8 +56,7 @@ void tls_free(Tls *tls) {
     SSL_CTX_free(tls->agent_side);
     SSL_CTX_free(tls->server_side);
     issuer_free(tls->issuer);
-    explicit_bzero(tls->ca_key, strlen(tls->ca_key));
-    free(tls->ca_key);
+    wipe(tls->ca_key);
     free(tls->ca_certificate);
     free(tls->trust_ca);
     free(tls);
