@@ -120,7 +120,7 @@ static void test_no_server_reads_past_a_rule(void **state) {
 
     for (unsigned round = 0; round < 60000; round++) {
         const char *pattern = PICK(&seed, patterns);
-        char path[64] = "/", *end = path + 1;
+        char path[64], *end = stpcpy(path, round % 2 ? "/" : "/a/");
 
         for (size_t n = pick(&seed, 8); n > 0; n--)
             end = stpcpy(end, PICK(&seed, pieces));
