@@ -45,7 +45,7 @@ bool hide_matches(const Strv *patterns, const char *path, bool is_folder) {
 
     STRV_FOREACH (pattern, patterns)
         if ((is_folder || !text_ends_with(pattern, "/")) &&
-            (*next_part(pattern) ? parts_match(pattern + (*pattern == '/'), path)
+            (*next_part(pattern) ? parts_match(text_after(pattern, "./") ?: pattern, path)
                                  : part_matches(pattern, name)))
             return true;
     return false;

@@ -47,8 +47,6 @@ bool origin_differs(int upper_fd, int host_fd) {
     Handle noted, present = {.head.handle_bytes = MAX_HANDLE_SZ};
     int mount_id;
 
-    /* A folder on the way to a hidden file is copied from the layer that hides it, which is of another type.
-     */
     return read_origin(upper_fd, &noted) &&
            name_to_handle_at(host_fd, "", &present.head, &mount_id, AT_EMPTY_PATH) == 0 &&
            noted.head.handle_type == present.head.handle_type &&

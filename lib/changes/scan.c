@@ -240,10 +240,12 @@ static void judge_folder(Scan *scan, const Folder *folder) {
     if (folder->old_fd >= 0 && !folder->in_place)
         entry->flags |= ENTRY_EMPTIED;
 
-    /* The files in a folder that the host moved here keep their old times. */
+    /* The files in a folder that the host moved here keep their old times. Under Hide=, a folder's origin may be
+     * in the layer that hides. */
+    bool masked = folder->tree->hide && folder->tree->hide->count > 0;
     if (entry->parent != NO_ENTRY && folder->old_fd >= 0)
         scan->notes[folder->index].swapped =
-            folder->in_place ? origin_differs(folder->upper_fd, folder->old_fd)
+            folder->in_place ? !masked && origin_differs(folder->upper_fd, folder->old_fd)
                              : scan->notes[entry->parent].swapped ||
                                    (changed_during_run(scan, entry) && entry->old.ctime != entry->old.mtime);
 }

@@ -1,10 +1,11 @@
 #include "policy/filesystem.h"
 
+#include "base/alloc.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "policy/policy.h"
 
-static const char *const modes[] = {[CHANGES_KEEP] = "keep", [CHANGES_DISCARD] = "discard"};
+static const char *const modes[] = {[CHANGES_KEEP] = "keep", [CHANGES_DISCARD] = "discard", [CHANGES_APPLY] = "apply"};
 
 const char *changes_mode_name(ChangesMode mode) {
     return modes[mode];
@@ -16,10 +17,61 @@ static int key_changes(Policy *policy, const Setting *setting, void *field) {
             *(ChangesMode *)field = (ChangesMode)i;
             return 0;
         }
-    return fail(EINVAL, "'%s' is neither keep nor discard", setting->value);
+    return fail(EINVAL, "'%s' is not keep, apply or discard", setting->value);
+}
+
+bool digest_is_valid(const char *text) {
+    const char *digits = text_after(text, DIGEST_PREFIX);
+    return digits && strlen(digits) == 64 && text_only(digits, ASCII_DIGITS "abcdef");
+}
+
+static int key_base(Policy *policy, const Setting *setting, void *field) {
+    const char *value = setting->value;
+    char *base = NULL;
+    int r = 0;
+
+    if (strchr(value, '/'))
+        r = setting_path(setting, value, &base);
+    else if (*value && !digest_is_valid(value) && !name_is_valid(value))
+        return fail(EINVAL, "'%s' is not host, a folder's path, an image's name, or " DIGEST_PREFIX " and 64 digits", value);
+    else if (*value && !streq(value, "host"))
+        base = xstrdup(value);
+    string_replace(field, base);
+    return r;
+}
+
+/* A pattern that could never match would leave a secret readable without a word. */
+static int check_pattern(const char *pattern) {
+    AUTO_FREE char *framed = xasprintf("/%s%s", text_after(pattern, "./") ?: pattern, text_ends_with(pattern, "/") ? "" : "/");
+
+    if (*pattern == '/' || text_after(pattern, "~/"))
+        return fail(EINVAL, "'%s': a pattern starts at the workspace; write ./NAME for one at its top", pattern);
+    if (*pattern == '!')
+        return fail(EINVAL, "'%s': what is hidden cannot be shown again", pattern);
+    if (strstr(framed, "//") || strstr(framed, "/./") || strstr(framed, "/../") || streq(framed, "/"))
+        return fail(EINVAL, "'%s' has an empty, '.' or '..' part, and can never match", pattern);
+    if (strchr(pattern, '{') && strchr(pattern, '}'))
+        return fail(EINVAL, "'%s': braces are not expanded; write a pattern for each name", pattern);
+    if (text_ends_with(pattern, ","))
+        return fail(EINVAL, "'%s': patterns are separated by spaces, not commas", pattern);
+    return strlen(pattern) < 1024 ? 0 : fail(ENAMETOOLONG, "a pattern is longer than 1023 bytes");
+}
+
+/* Never cleared, so that no later file or option can uncover what an earlier one hid. */
+static int key_hide(Policy *policy, const Setting *setting, void *field) {
+    Strv *patterns = field;
+    size_t known = patterns->count;
+
+    int r = *setting->value ? strv_split(patterns, setting->value) : fail(EINVAL, "what is hidden cannot be shown again");
+    for (size_t i = known; r >= 0 && i < patterns->count; i++)
+        r = check_pattern(patterns->items[i]);
+    return r >= 0 && patterns->count > POLICY_PATHS_MAX ? fail(E2BIG, "more than %d patterns", POLICY_PATHS_MAX) : r;
 }
 
 static const Key keys[] = {
+    {"Base", key_base, offsetof(FilesystemPolicy, base)},
+    {"WritableBase", key_boolean, offsetof(FilesystemPolicy, writable_base)},
+    {"Hide", key_hide, offsetof(FilesystemPolicy, hide)},
     {"ReadOnly", key_paths, offsetof(FilesystemPolicy, read_only)},
     {"Changes", key_changes, offsetof(FilesystemPolicy, changes)},
     {NULL},
@@ -30,12 +82,17 @@ static void *open_section(Policy *policy, const Setting *setting) {
 }
 
 static void describe(const Policy *policy, json_t *object) {
+    describe_string(object, "Base", policy->filesystem.base);
+    describe_string(object, "WritableBase", policy->filesystem.writable_base ? "yes" : NULL);
+    describe_words(object, "Hide", &policy->filesystem.hide);
     describe_words(object, "ReadOnly", &policy->filesystem.read_only);
     describe_string(object, "Changes", changes_mode_name(policy->filesystem.changes));
 }
 
 static void clear(Policy *policy) {
     strv_clear(&policy->filesystem.read_only);
+    strv_clear(&policy->filesystem.hide);
+    free(policy->filesystem.base);
 }
 
 const Section filesystem_section = {

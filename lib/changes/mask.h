@@ -1,0 +1,16 @@
+#pragma once
+
+/* Hide= is a layer of whiteouts between a folder and the run, so that what it hides is simply not there. */
+
+#include "base/strv.h"
+
+typedef struct Mask {
+    const Strv *patterns;
+    int lower_fd;
+    const char *path; /* of that folder on the host */
+    int layer_fd;     /* an empty folder */
+    int worktree_fd;  /* the git folder outside it that the run will see too, or -1 */
+} Mask;
+
+/* Looks through the whole folder and fills the layer. Fails if git tracks a file that a pattern hides. */
+int mask_build(const Mask *mask);
