@@ -7,10 +7,12 @@
 #include "report.h"
 #include "verb.h"
 
-extern const Verb verb_run, verb_list, verb_status, verb_wait, verb_stop, verb_audit, verb_check;
+extern const Verb verb_run, verb_list, verb_status, verb_wait, verb_stop, verb_diff, verb_apply, verb_discard,
+    verb_audit, verb_check, verb_jwks, verb_image, verb_cache;
 
 static const Verb *const verbs[] = {
-    &verb_run, &verb_list, &verb_status, &verb_wait, &verb_stop, &verb_audit, &verb_check, NULL,
+    &verb_run,     &verb_list,  &verb_status, &verb_wait, &verb_stop,  &verb_diff,  &verb_apply,
+    &verb_discard, &verb_audit, &verb_check,  &verb_jwks, &verb_image, &verb_cache, NULL,
 };
 
 static void print_help(FILE *stream) {

@@ -47,7 +47,11 @@ static void print_state(const json_t *shown) {
 static void print_status(const json_t *shown, const char *unit) {
     static const struct {
         const char *title, *member;
-    } texts[] = {{"Tenant", "tenant"}, {"Workspace", "workspace"}, {"Invocation", "invocation"}};
+    } texts[] = {{"Tenant", "tenant"},
+                 {"Workspace", "workspace"},
+                 {"Base", "base"},
+                 {"Continues", "continues"},
+                 {"Invocation", "invocation"}};
     const json_t *changes = json_object_get(shown, "changes");
     AUTO_FREE char *command = text_escape(json_get_string(shown, "command"));
     json_t *note;

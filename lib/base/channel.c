@@ -88,12 +88,19 @@ int channel_receive(int fd, Message *ret, int flags) {
     return r;
 }
 
-int message_take_fd(Message *message, const char *name) {
+static size_t find_fd(const Message *message, const char *name) {
     const json_t *index = json_object_get(json_object_get(message->body, "fds"), name);
+    return json_is_integer(index) ? (size_t)json_integer_value(index) : SIZE_MAX;
+}
 
-    if (!json_is_integer(index) || (size_t)json_integer_value(index) >= message->n_fds)
-        return -1;
-    return take_fd(&message->fds[json_integer_value(index)]);
+int message_take_fd(Message *message, const char *name) {
+    size_t index = find_fd(message, name);
+    return index < message->n_fds ? take_fd(&message->fds[index]) : -1;
+}
+
+int message_peek_fd(const Message *message, const char *name) {
+    size_t index = find_fd(message, name);
+    return index < message->n_fds ? message->fds[index] : -1;
 }
 
 void message_clear(Message *message) {

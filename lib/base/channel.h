@@ -30,4 +30,6 @@ int channel_receive(int fd, Message *ret, int flags);
 
 /* Moves a descriptor out of the message; -1 if it has none of that name. */
 int message_take_fd(Message *message, const char *name);
+/* Lends one instead. */
+int message_peek_fd(const Message *message, const char *name);
 void message_clear(Message *message);

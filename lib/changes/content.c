@@ -48,7 +48,7 @@ int appender_write(Appender *appender, const void *data, size_t size) {
         if (fstatvfs(appender->fd, &disk) < 0)
             return fail(errno, "%m");
         if ((uint64_t)disk.f_bavail * disk.f_frsize < appender->floor + step)
-            return fail(ENOSPC, "they would leave less than %s free on the host's disk",
+            return fail(ENOSPC, "that would leave less than %s free on the host's disk",
                         format_size(appender->floor).text);
         appender->checked_to = appender->offset + step;
     }

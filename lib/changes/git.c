@@ -24,7 +24,8 @@ static uint32_t read_32(const char *data) {
 }
 
 /* gitformat-index(5). With no visitor it only checks. The data is followed by a NUL. */
-static int parse_entries(const char *data, size_t size, size_t hash_size, GitPathVisitor visit, void *context) {
+static int parse_entries(const char *data, size_t size, size_t hash_size, GitPathVisitor visit,
+                         void *context) {
     uint32_t version = read_32(data + 4);
     char path[INDEX_PATH_MAX];
     size_t at = INDEX_HEADER, length = 0;
@@ -63,7 +64,8 @@ static int parse_entries(const char *data, size_t size, size_t hash_size, GitPat
 }
 
 int git_index_parse(const char *data, size_t size, GitPathVisitor visit, void *context) {
-    if (size >= INDEX_HEADER && memcmp(data, "DIRC", 4) == 0 && read_32(data + 4) >= 2 && read_32(data + 4) <= 4)
+    if (size >= INDEX_HEADER && memcmp(data, "DIRC", 4) == 0 && read_32(data + 4) >= 2 &&
+        read_32(data + 4) <= 4)
         for (size_t hash_size = 20; hash_size <= 32; hash_size += 12)
             if (parse_entries(data, size, hash_size, NULL, NULL) >= 0)
                 return parse_entries(data, size, hash_size, visit, context);
@@ -128,7 +130,8 @@ static bool has_owner(int fd, uid_t owner) {
     return fd >= 0 && fstat(fd, &st) == 0 && st.st_uid == owner;
 }
 
-int git_find_common(int workspace_fd, const char *workspace, char **ret_path, int *ret_common_fd, int *ret_own_fd) {
+int git_find_common(int workspace_fd, const char *workspace, char **ret_path, int *ret_common_fd,
+                    int *ret_own_fd) {
     AUTO_FREE char *pointer = NULL;
     struct stat st;
 
@@ -138,17 +141,21 @@ int git_find_common(int workspace_fd, const char *workspace, char **ret_path, in
     if (own && path_is_within(own, workspace))
         return 0;
 
-    /* One answer for a folder that is missing and one that is another's: the caller may have no right to know. */
+    /* One answer for a folder that is missing and one that is another's: the caller may have no right to
+     * know. */
     AUTO_FREE char *common = xstrdup(own ?: "/"), *back = xasprintf("%s/.git", workspace);
     const char *part = own ? own + strlen(dirname(dirname(common))) + 1 : "";
-    AUTO_CLOSE int common_fd = own && strlen(common) > 1 && text_after(part, "worktrees/")
-                                   ? open_resolved(AT_FDCWD, common, O_PATH | O_DIRECTORY, RESOLVE_NO_SYMLINKS) : -1;
+    AUTO_CLOSE int common_fd =
+        own && strlen(common) > 1 && text_after(part, "worktrees/")
+            ? open_resolved(AT_FDCWD, common, O_PATH | O_DIRECTORY, RESOLVE_NO_SYMLINKS)
+            : -1;
     AUTO_CLOSE int own_fd = tree_open(common_fd, part, O_PATH | O_DIRECTORY);
-    if (!has_owner(common_fd, st.st_uid) || !has_owner(own_fd, st.st_uid) || !names_path(own_fd, own, "gitdir", back) ||
-        !names_path(own_fd, own, "commondir", common))
+    if (!has_owner(common_fd, st.st_uid) || !has_owner(own_fd, st.st_uid) ||
+        !names_path(own_fd, own, "gitdir", back) || !names_path(own_fd, own, "commondir", common))
         return fail(EPERM, "its .git names no repository that has the same owner and lists it as a worktree");
     if (path_is_within(workspace, common))
-        return fail(EPERM, "it lies inside its repository, %s, which would show the other worktrees too", common);
+        return fail(EPERM, "it lies inside its repository, %s, which would show the other worktrees too",
+                    common);
 
     *ret_path = TAKE(common);
     *ret_common_fd = take_fd(&common_fd);

@@ -1,7 +1,8 @@
 #pragma once
 
-/* Hide= patterns, read as in .gitignore: one without an inner slash names a file at any depth, any other, like "./name",
- * starts at the workspace; a slash at the end asks for a folder; "**" stands for any number of folders. */
+/* Hide= patterns, read as in .gitignore: one without an inner slash names a file at any depth, any other,
+ * like "./name", starts at the workspace; a slash at the end asks for a folder; "**" stands for any number of
+ * folders. */
 
 #include "base/strv.h"
 

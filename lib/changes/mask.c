@@ -20,6 +20,11 @@ static void search_clear(Search *search) {
     strv_clear(&search->hidden);
 }
 
+static bool is_hidden(const Mask *mask, const char *path, bool is_folder) {
+    AUTO_FREE char *full = *mask->prefix ? xasprintf("%s%s", mask->prefix, path) : NULL;
+    return hide_matches(mask->patterns, full ?: path, is_folder);
+}
+
 static int refuse_tracked(void *context, const char *tracked) {
     const Search *search = context;
     AUTO_FREE char *path = xasprintf("%s%s", search->project, tracked);
@@ -29,10 +34,13 @@ static int refuse_tracked(void *context, const char *tracked) {
         char after = *(end = strchrnul(end, '/'));
 
         *end = 0;
-        hidden = hide_matches(search->mask->patterns, path, after == '/');
+        hidden = is_hidden(search->mask, path, after == '/');
         *end = after;
     }
-    return hidden ? fail(EPERM, "git tracks %s, so the run could read it from the history; hide .git as well, or remove the file from the history", path)
+    return hidden ? fail(EPERM,
+                         "git tracks %s, so the run could read it from the history; hide .git as well, or "
+                         "remove the file from the history",
+                         path)
                   : 0;
 }
 
@@ -59,7 +67,7 @@ static int open_git_folder(const Search *search, int dir_fd, bool is_folder) {
 static int visit(void *context, int dir_fd, const char *path, const char *name, bool is_folder) {
     Search *search = context;
 
-    if (hide_matches(search->mask->patterns, path, is_folder)) {
+    if (is_hidden(search->mask, path, is_folder)) {
         strv_add(&search->hidden, path);
         return 0;
     }
@@ -88,7 +96,8 @@ static int add_whiteout(const Mask *mask, char *path, const char *previous) {
     AUTO_CLOSE int dir_fd = r < 0 ? r : tree_open_parent(mask->layer_fd, path, &name);
     if (dir_fd < 0)
         return dir_fd;
-    return mknodat(dir_fd, name, S_IFCHR, 0) < 0 && errno != EEXIST ? fail(errno, "cannot hide %s: %m", path) : 0;
+    return mknodat(dir_fd, name, S_IFCHR, 0) < 0 && errno != EEXIST ? fail(errno, "cannot hide %s: %m", path)
+                                                                    : 0;
 }
 
 int mask_build(const Mask *mask) {
@@ -99,7 +108,7 @@ int mask_build(const Mask *mask) {
     /* Should the host make one of these during the run, it is hidden as well. */
     STRV_FOREACH (pattern, mask->patterns) {
         const char *name = text_after(pattern, "./") ?: pattern;
-        if (!strpbrk(name, "/*?[\\") && strlen(name) <= NAME_MAX)
+        if (!strpbrk(name, "/*?[\\") && strlen(name) <= NAME_MAX && is_hidden(mask, name, false))
             strv_add(&search.hidden, name);
     }
     names_sort(&search.hidden);

@@ -7,9 +7,10 @@
 typedef struct Mask {
     const Strv *patterns;
     int lower_fd;
-    const char *path; /* of that folder on the host */
-    int layer_fd;     /* an empty folder */
-    int worktree_fd;  /* the git folder outside it that the run will see too, or -1 */
+    const char *path;   /* of that folder on the host */
+    const char *prefix; /* "", or if it lies in the workspace, its path there and a slash */
+    int layer_fd;       /* an empty folder */
+    int worktree_fd;    /* the git folder outside it that the run will see too, or -1 */
 } Mask;
 
 /* Looks through the whole folder and fills the layer. Fails if git tracks a file that a pattern hides. */

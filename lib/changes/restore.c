@@ -1,5 +1,5 @@
-/* Most changes go back as plain files and whiteouts over the host's folders. A renamed folder's files are not in
- * the store, so it goes back as the overlay had it: a redirect, and below that whatever the layer held. */
+/* Most changes go back as plain files and whiteouts over the host's folders. A renamed folder's files are not
+ * in the store, so it goes back as the overlay had it: a redirect, and below that whatever the layer held. */
 
 #include "changes/restore.h"
 
@@ -42,8 +42,10 @@ static bool is_wanted(const Restore *restore, uint32_t index) {
     if (S_ISCHR(entry->new.mode) || S_ISBLK(entry->new.mode))
         return false;
     if (restore->places[entry->parent].replayed)
-        return (entry->flags & ENTRY_IN_LAYER) && (entry->new.mode || (restore->changes->entries[entry->parent].flags & ENTRY_MOVED));
-    return restore->places[index].replayed || (step->verdict != VERDICT_NONE && step->verdict != VERDICT_DONE);
+        return (entry->flags & ENTRY_IN_LAYER) &&
+               (entry->new.mode || (restore->changes->entries[entry->parent].flags & ENTRY_MOVED));
+    return restore->places[index].replayed ||
+           (step->verdict != VERDICT_NONE && step->verdict != VERDICT_DONE);
 }
 
 static int plan(Restore *restore) {
@@ -53,15 +55,17 @@ static int plan(Restore *restore) {
 
     for (uint32_t i = 0; i < count; i++)
         if ((changes->entries[i].flags & ENTRY_MOVED) && !S_ISDIR(changes->entries[i].new.mode))
-            *(changes->applied[i] || restore->review->steps[i].verdict == VERDICT_DONE ? &applied : &pending) = true;
+            *(changes->applied[i] || restore->review->steps[i].verdict == VERDICT_DONE ? &applied
+                                                                                       : &pending) = true;
     if (pending && applied)
         return fail(EBUSY, "the folders that it renamed are applied in part; apply the rest first");
 
     for (uint32_t i = changes->header.n_trees; i < count; i++) {
         const Entry *entry = &changes->entries[i];
 
-        restore->places[i].replayed = pending && S_ISDIR(entry->new.mode) && !is_in_place(entry) &&
-                                      ((entry->flags & ENTRY_MOVED) || restore->places[entry->parent].replayed);
+        restore->places[i].replayed =
+            pending && S_ISDIR(entry->new.mode) && !is_in_place(entry) &&
+            ((entry->flags & ENTRY_MOVED) || restore->places[entry->parent].replayed);
         restore->places[i].needed = is_wanted(restore, i);
     }
     for (uint32_t i = count; i-- > changes->header.n_trees;) {
@@ -88,7 +92,8 @@ static int restore_folder(Restore *restore, uint32_t index, int dir_fd, const ch
     /* A folder of the host's keeps its owner, who may not be the agent. */
     bool mirrored = (moved || !replayed) && S_ISDIR(restore->review->steps[model].now.mode) &&
                     (moved || is_in_place(entry) || !entry->new.mode);
-    int r = mirrored ? tree_mirror_folder(request->lower_fd, path, dir_fd, name) : content_make_node(restore->changes, entry, dir_fd, name);
+    int r = mirrored ? tree_mirror_folder(request->lower_fd, path, dir_fd, name)
+                     : content_make_node(restore->changes, entry, dir_fd, name);
     AUTO_CLOSE int fd = r < 0 ? r : tree_open(dir_fd, name, O_RDONLY | O_DIRECTORY);
     if (fd < 0)
         return fd;
@@ -96,7 +101,8 @@ static int restore_folder(Restore *restore, uint32_t index, int dir_fd, const ch
     if (!mirrored && fchown(fd, request->owner, request->group) < 0)
         return fail(errno, "%m");
     if (!mirrored || moved || entry_is_pending(restore->changes, index))
-        r = fchmod(fd, entry->new.mode & ALLPERMS) < 0 ? fail(errno, "%m") : content_unpack_xattrs(restore->changes, entry, fd);
+        r = fchmod(fd, entry->new.mode &ALLPERMS) < 0 ? fail(errno, "%m")
+                                                      : content_unpack_xattrs(restore->changes, entry, fd);
     if (r >= 0 && (moved || (!replayed && restore->places[entry->parent].replayed)))
         return set_mark(fd, "trusted.overlay.redirect", redirect);
     return r >= 0 && replayed ? set_mark(fd, "trusted.overlay.opaque", "y") : r;
@@ -121,11 +127,13 @@ static int restore_file(Restore *restore, uint32_t index, int dir_fd, const char
         AUTO_CLOSE int fd = openat(dir_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
         r = fd < 0 ? fail(errno, "%m") : content_unpack(restore->changes, entry, fd);
         if (r >= 0 && (r = content_unpack_xattrs(restore->changes, entry, fd)) >= 0 &&
-            (fchmod(fd, entry->new.mode & (ACCESSPERMS | S_ISVTX)) < 0 || set_mtime(fd, NULL, entry->new.mtime) < 0))
+            (fchmod(fd, entry->new.mode &(ACCESSPERMS | S_ISVTX)) < 0 ||
+             set_mtime(fd, NULL, entry->new.mtime) < 0))
             return fail(errno, "%m");
     } else
         r = content_make_node(restore->changes, entry, dir_fd, name);
-    if (r >= 0 && fchownat(dir_fd, name, restore->request->owner, restore->request->group, AT_SYMLINK_NOFOLLOW) < 0)
+    if (r >= 0 &&
+        fchownat(dir_fd, name, restore->request->owner, restore->request->group, AT_SYMLINK_NOFOLLOW) < 0)
         return fail(errno, "%m");
     return r;
 }
@@ -133,7 +141,8 @@ static int restore_file(Restore *restore, uint32_t index, int dir_fd, const char
 static int restore_entry(Restore *restore, uint32_t index) {
     const Entry *entry = &restore->changes->entries[index];
     const char *name = entry_name(restore->changes, index);
-    bool stays = !entry->new.mode && (entry->flags & ENTRY_HIDDEN) && !restore->places[entry->parent].replayed;
+    bool stays =
+        !entry->new.mode && (entry->flags & ENTRY_HIDDEN) && !restore->places[entry->parent].replayed;
 
     int dir_fd = host_folder(&restore->layer, entry->parent);
     if (dir_fd < 0)
@@ -149,7 +158,8 @@ static int restore_entry(Restore *restore, uint32_t index) {
 
 int changes_restore(const Review *review, const RestoreRequest *request) {
     const Changes *changes = review->changes;
-    CLEANUP(restore_clear) Restore restore = {
+    CLEANUP(restore_clear)
+    Restore restore = {
         .review = review,
         .changes = changes,
         .request = request,
@@ -160,12 +170,13 @@ int changes_restore(const Review *review, const RestoreRequest *request) {
     restore.layer.roots[request->tree] = request->upper_fd;
     int r = plan(&restore);
     for (uint32_t i = changes->header.n_trees; r >= 0 && i < changes->header.n_entries; i++)
-        if (restore.places[i].needed && entry_tree(changes, i) == request->tree && (r = restore_entry(&restore, i)) < 0) {
+        if (restore.places[i].needed && entry_tree(changes, i) == request->tree &&
+            (r = restore_entry(&restore, i)) < 0) {
             AUTO_FREE char *label = entry_label(changes, i);
             return fail_context(r, "cannot restore %.512s", label);
         }
     if (r >= 0 && entry_is_pending(changes, request->tree) &&
-        fchmodat(request->upper_fd, ".", changes->entries[request->tree].new.mode & ALLPERMS, 0) < 0)
+        fchmodat(request->upper_fd, ".", changes->entries[request->tree].new.mode &ALLPERMS, 0) < 0)
         return fail(errno, "%m");
     return r;
 }

@@ -240,8 +240,8 @@ static void judge_folder(Scan *scan, const Folder *folder) {
     if (folder->old_fd >= 0 && !folder->in_place)
         entry->flags |= ENTRY_EMPTIED;
 
-    /* The files in a folder that the host moved here keep their old times. Under Hide=, a folder's origin may be
-     * in the layer that hides. */
+    /* The files in a folder that the host moved here keep their old times. Under Hide=, a folder's origin may
+     * be in the layer that hides. */
     bool masked = folder->tree->hide && folder->tree->hide->count > 0;
     if (entry->parent != NO_ENTRY && folder->old_fd >= 0)
         scan->notes[folder->index].swapped =

@@ -77,6 +77,14 @@ int tree_list(int dir_fd, Strv *names) {
     return each_name(dir_fd, add_name, names);
 }
 
+int tree_list_path(const char *path, Strv *names) {
+    AUTO_CLOSE int fd = open_resolved(AT_FDCWD, path, O_RDONLY | O_DIRECTORY, 0);
+
+    int r = fd == -ENOENT ? 0 : fd < 0 ? fd : tree_list(fd, names);
+    names_sort(names);
+    return r;
+}
+
 typedef struct Walk {
     TreeVisitor visit;
     void *context;
@@ -130,7 +138,8 @@ int tree_mirror_folder(int lower_fd, const char *model, int layer_fd, const char
 
     AUTO_CLOSE int to = tree_open(dir_fd, name, O_RDONLY | O_DIRECTORY);
     int r = to;
-    if (r < 0 || (r = xattrs_copy(from, to, "user.")) < 0 || (r = xattrs_copy(from, to, "system.posix_acl_")) < 0)
+    if (r < 0 || (r = xattrs_copy(from, to, "user.")) < 0 ||
+        (r = xattrs_copy(from, to, "system.posix_acl_")) < 0)
         return r;
     if (fchown(to, st.st_uid, st.st_gid) < 0 || fchmod(to, st.st_mode & ALLPERMS) < 0 ||
         futimens(to, (const struct timespec[]){st.st_atim, st.st_mtim}) < 0)

@@ -20,16 +20,20 @@ int tree_stat(int dir_fd, const char *name, FileState *ret);
  */
 int tree_list(int dir_fd, Strv *names);
 
-/* Visits all below a folder, parents first. `path` is relative to the root. The visitor returns whether to go into
- * a folder, or an error. */
+/* Visits all below a folder, parents first. `path` is relative to the root. The visitor returns whether to go
+ * into a folder, or an error. */
 typedef int (*TreeVisitor)(void *context, int dir_fd, const char *path, const char *name, bool is_folder);
 int tree_walk(int root_fd, TreeVisitor visit, void *context);
 
-/* Makes a folder at `path` in a layer with the owner, mode, times and attributes of `model` in a lower one. */
+/* Makes a folder at `path` in a layer with the owner, mode, times and attributes of `model` in a lower one.
+ */
 int tree_mirror_folder(int lower_fd, const char *model, int layer_fd, const char *path);
 
 /* Opens the folder that holds `path`, as O_PATH, and finds the last name. */
 int tree_open_parent(int root_fd, const char *path, const char **ret_name);
+
+/* The sorted names in a folder of our own, which need not exist. */
+int tree_list_path(const char *path, Strv *names);
 
 /* Sorts by bytes and drops repeats. */
 void names_sort(Strv *names);

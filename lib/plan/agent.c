@@ -41,9 +41,17 @@ static void add_stages(Unit *unit) {
     unit_set_string(unit, "NotifyAccess", "exec");
 }
 
-static void bind_read_only(Unit *unit, const char *path) {
+void plan_bind_read_only(Unit *unit, const char *path) {
     unit_add(unit, "BindReadOnlyPaths", "a(ssbt)", json_pack("[[ssii]]", path, path, 0, 0),
              xasprintf("BindReadOnlyPaths=%s:%s:norbind", path, path));
+}
+
+void plan_use_skeleton(Unit *unit) {
+    /* Not TemporaryFileSystem=/, which systemd drops without a word when DynamicUser= is on. */
+    unit_set_string(unit, "RootDirectory", SKELETON_DIR);
+    plan_bind_read_only(unit, "/usr");
+    if (!path_is_within(HELPER_DIR, "/usr") || path_is_within(HELPER_DIR, "/usr/local"))
+        plan_bind_read_only(unit, HELPER_DIR);
 }
 
 static void add_file_system(Unit *unit, const PlanInput *input) {
@@ -51,11 +59,7 @@ static void add_file_system(Unit *unit, const PlanInput *input) {
     AUTO_FREE char *options =
         xasprintf("mode=755,size=%s", size == UNLIMITED ? "50%" : format_number(size).text);
 
-    /* Not TemporaryFileSystem=/, which systemd drops without a word when DynamicUser= is on. */
-    unit_set_string(unit, "RootDirectory", SKELETON_DIR);
-    bind_read_only(unit, "/usr");
-    if (!path_is_within(HELPER_DIR, "/usr") || path_is_within(HELPER_DIR, "/usr/local"))
-        bind_read_only(unit, HELPER_DIR);
+    plan_use_skeleton(unit);
     unit_add(unit, "TemporaryFileSystem", "a(ss)", json_pack("[[ss]]", "/var", options),
              xasprintf("TemporaryFileSystem=/var:%s", options));
     unit_set_string(unit, "ProtectHome", "yes");

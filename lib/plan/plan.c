@@ -84,6 +84,8 @@ void plan_make(const PlanInput *input, Plan *ret) {
     plan_egress(ret, input);
     if (input->policy->credentials.count > 0)
         plan_token(ret, input);
+    if (input->policy->caches.count > 0)
+        plan_cache(ret, input);
 }
 
 void plan_clear(Plan *plan) {

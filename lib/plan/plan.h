@@ -41,8 +41,8 @@ typedef struct PlanInput {
 typedef struct Plan {
     Unit **units; /* the agent's comes first */
     size_t count;
-    /* Those that the launcher gives descriptors to. `token` is NULL without credentials. */
-    Unit *agent, *egress, *token;
+    /* Those that the launcher gives descriptors to. The last two only if the policy needs them. */
+    Unit *agent, *egress, *token, *cache;
 } Plan;
 
 void plan_make(const PlanInput *input, Plan *ret);
@@ -65,6 +65,11 @@ Unit *plan_add_service(Plan *plan, const PlanInput *input, const char *role, con
 Unit *plan_add_helper(Plan *plan, const PlanInput *input, const char *role, const char *purpose);
 void plan_load_secrets(Unit *unit, const PlanInput *input, bool for_proxy);
 
+/* Makes the skeleton, with the host's /usr in it, a unit's root. */
+void plan_use_skeleton(Unit *unit);
+void plan_bind_read_only(Unit *unit, const char *path);
+
 void plan_agent(Plan *plan, const PlanInput *input);
+void plan_cache(Plan *plan, const PlanInput *input);
 void plan_egress(Plan *plan, const PlanInput *input);
 void plan_token(Plan *plan, const PlanInput *input);

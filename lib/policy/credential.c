@@ -414,5 +414,3 @@ const Section credential_section = {
     .describe = describe,
     .clear = clear,
 };
-
-#include "policy/credential-types.c" // NOLINT(bugprone-suspicious-include)

@@ -36,13 +36,8 @@ static const Section policy_section = {
 };
 
 static const Section *const sections[] = {
-    &policy_section,
-    &process_section,
-    &limits_section,
-    &filesystem_section,
-    &network_section,
-    &credential_section,
-    NULL,
+    &policy_section,  &process_section,    &limits_section, &filesystem_section,
+    &network_section, &credential_section, &cache_section,  NULL,
 };
 
 Policy *policy_new(const char *name, const char *tenant) {

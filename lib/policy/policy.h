@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/quantity.h"
+#include "policy/cache.h"
 #include "policy/credential.h"
 #include "policy/filesystem.h"
 #include "policy/limits.h"
@@ -25,6 +26,7 @@ struct Policy {
     FilesystemPolicy filesystem;
     NetworkPolicy network;
     CredentialList credentials;
+    CacheList caches;
 
     json_t *settings; /* all that was applied, in order */
 };

@@ -25,6 +25,8 @@ enum {
     EGRESS_STATUS,
     TOKEN_ORDERS,
     TOKEN_STATUS,
+    CACHE_ORDERS,
+    CACHE_STATUS,
     STDIN,
     STDOUT,
     STDERR,
@@ -49,7 +51,8 @@ static int wires_make(Wires *wires, const Launch *launch) {
     for (size_t i = 0; i < N_WIRES; i++)
         wires->near[i] = wires->far[i] = -1;
     for (size_t i = 0; r >= 0 && i < STDIN; i++)
-        if (launch->plan.token || (i != TOKENS && i != TOKEN_ORDERS && i != TOKEN_STATUS))
+        if ((launch->plan.token || (i != TOKENS && i != TOKEN_ORDERS && i != TOKEN_STATUS)) &&
+            (launch->plan.cache || (i != CACHE_ORDERS && i != CACHE_STATUS)))
             r = channel_pair(&wires->near[i], &wires->far[i]);
 
     /* Never the caller's own descriptors: through /proc a file's could be opened anew, with other rights. */
@@ -72,6 +75,7 @@ static int leave_parcel(const Launch *launch, const Wires *wires) {
         {"output", launch->request->streams == STREAMS_JOURNAL ? wires->near[STDOUT] : -1},
         {"egress", wires->near[EGRESS_STATUS]},
         {"token", wires->near[TOKEN_STATUS]},
+        {"cache", wires->near[CACHE_STATUS]},
         {NULL},
     };
     AUTO_JSON json_t *body = must(json_pack("{sb}", "nested", launch->policy->process.nested_sandbox));
@@ -89,7 +93,7 @@ static int create_live_file(const Launch *launch) {
         json_object_set_new(
             live, "terminal",
             json_pack("{si, si}", "rows", request->window.ws_row, "columns", request->window.ws_col));
-    if (request->workspace)
+    if (json_get_string(launch->record, "workspace"))
         json_object_set_new(live, "workspace",
                             json_pack("{sI, sI, sI, sI}", "device", (json_int_t)workspace->st_dev, "inode",
                                       (json_int_t)workspace->st_ino, "owner", (json_int_t)workspace->st_uid,
@@ -210,7 +214,8 @@ static int hand_over(Launch *launch, const Wires *wires, int orders_fd) {
 
     int r = leave_parcel(launch, wires);
     if (r < 0 ||
-        (plan->token && (r = send_orders(wires, TOKEN_ORDERS, NULL, orders_fd, wires->near[TOKENS])) < 0))
+        (plan->token && (r = send_orders(wires, TOKEN_ORDERS, NULL, orders_fd, wires->near[TOKENS])) < 0) ||
+        (plan->cache && (r = send_orders(wires, CACHE_ORDERS, NULL, orders_fd, -1)) < 0))
         return r;
 
     AUTO_CLOSE int live_fd = create_live_file(launch);
@@ -222,6 +227,8 @@ static int hand_over(Launch *launch, const Wires *wires, int orders_fd) {
     unit_set_fd(plan->egress, "StandardInputFileDescriptor", wires->far[EGRESS_ORDERS]);
     if (plan->token)
         unit_set_fd(plan->token, "StandardInputFileDescriptor", wires->far[TOKEN_ORDERS]);
+    if (plan->cache)
+        unit_set_fd(plan->cache, "StandardInputFileDescriptor", wires->far[CACHE_ORDERS]);
 
     if ((r = record_write(launch->record)) < 0 || (r = start_units(launch)) < 0) {
         record_remove(launch->record);

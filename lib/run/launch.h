@@ -32,4 +32,7 @@ int launch_prepare(Launch *launch, const RunRequest *request);
 /* Once this has succeeded, the run will have an ended record, whatever happens next. */
 int launch_start(Launch *launch);
 
+/* SHA-256, in hexadecimal. */
+char *launch_hash(const char *text);
+
 void launch_deinit(Launch *launch);

@@ -120,6 +120,17 @@ int paths_check_read_only(const char *path, const SecretList *secrets) {
     return r < 0 ? fail_context(r, "ReadOnly=") : 0;
 }
 
+int paths_check_base(const char *path, const SecretList *secrets, char **ret_path) {
+    AUTO_FREE char *real = NULL;
+    struct stat st;
+
+    int r = resolve(path, secrets, &real, &st);
+    if (r >= 0 && !S_ISDIR(st.st_mode))
+        return fail(ENOTDIR, "%s is not a folder; `unitbox image add` takes an image file", real);
+    *ret_path = TAKE(real);
+    return r;
+}
+
 int paths_prepare(void) {
     static const char *const links[] = {"bin", "sbin", "lib", "lib64"};
     static const char *const folders[] = {STATE_DIR, RECORDS_DIR, KEPT_DIR, CACHE_DIR, LIVE_DIR};

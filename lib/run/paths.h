@@ -14,5 +14,8 @@ int paths_check_workspace(const char *path, uid_t caller, const SecretList *secr
 /* The same for ReadOnly=, which may also name a file, or a part of the system. */
 int paths_check_read_only(const char *path, const SecretList *secrets);
 
+/* And for a folder named by Base=. */
+int paths_check_base(const char *path, const SecretList *secrets, char **ret_path);
+
 /* Creates our own folders and the skeleton, if they are not there yet. */
 int paths_prepare(void);

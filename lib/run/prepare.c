@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "run/environment.h"
 #include "run/launch.h"
+#include "run/layers.h"
 #include "run/paths.h"
 #include "run/record.h"
 #include "run/secret.h"
@@ -17,9 +18,7 @@
 
 #define COMMAND_SHOWN_MAX 200
 
-static char *hash_policy(const Policy *policy) {
-    AUTO_JSON json_t *description = policy_describe(policy);
-    AUTO_FREE char *text = json_format(description);
+char *launch_hash(const char *text) {
     unsigned char digest[SHA256_DIGEST_LENGTH];
     SHA256_CTX context;
 
@@ -27,6 +26,13 @@ static char *hash_policy(const Policy *policy) {
     SHA256_Update(&context, text, strlen(text));
     SHA256_Final(digest, &context);
     return hex_encode(digest, sizeof(digest));
+}
+
+static char *hash_policy(const Policy *policy) {
+    AUTO_JSON json_t *description = policy_describe(policy);
+    AUTO_FREE char *text = json_format(description);
+
+    return launch_hash(text);
 }
 
 static int begin_record(Launch *launch, const char *workspace) {
@@ -60,8 +66,9 @@ static int begin_record(Launch *launch, const char *workspace) {
     return 0;
 }
 
-static int check_request(Launch *launch, char **ret_workspace) {
+static int check_request(Launch *launch, const json_t *earlier, char **ret_workspace) {
     const RunRequest *request = launch->request;
+    const char *workspace = earlier ? json_get_string(earlier, "workspace") : request->workspace;
 
     if (request->command.count == 0)
         return fail(EINVAL, "no command to run");
@@ -82,22 +89,24 @@ static int check_request(Launch *launch, char **ret_workspace) {
     STRV_FOREACH (path, &policy->filesystem.read_only)
         if ((r = paths_check_read_only(path, &launch->secrets)) < 0)
             return r;
-    if (!request->workspace)
+    if (!workspace)
         return 0;
-    return paths_check_workspace(request->workspace, request->caller, &launch->secrets, ret_workspace,
+    return paths_check_workspace(workspace, request->caller, &launch->secrets, ret_workspace,
                                  &launch->workspace);
 }
 
 int launch_prepare(Launch *launch, const RunRequest *request) {
     AUTO_FREE char *workspace = NULL;
+    AUTO_JSON json_t *earlier = NULL;
     unsigned version;
 
     *launch = (Launch){
         .request = request, .line_fd = -1, .caller_fd = -1, .stdin_fd = -1, .stdout_fd = -1, .stderr_fd = -1};
 
-    int r = check_request(launch, &workspace);
-    if (r < 0 || (r = manager_connect(&launch->bus)) < 0 || (r = begin_record(launch, workspace)) < 0 ||
-        (r = manager_get_version(launch->bus, &version)) < 0)
+    int r = request->continues ? layers_find_earlier(request, &earlier) : 0;
+    if (r < 0 || (r = check_request(launch, earlier, &workspace)) < 0 ||
+        (r = manager_connect(&launch->bus)) < 0 || (r = begin_record(launch, workspace)) < 0 ||
+        (r = layers_prepare(launch, earlier)) < 0 || (r = manager_get_version(launch->bus, &version)) < 0)
         return r;
 
     PlanInput input = {

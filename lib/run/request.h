@@ -21,6 +21,7 @@ typedef struct RunRequest {
     uid_t caller;
     const char *name;      /* NULL: a random one */
     const char *workspace; /* may be NULL */
+    const char *continues; /* a run whose kept changes this one starts from, or NULL */
     Streams streams;
     struct winsize window;
 } RunRequest;

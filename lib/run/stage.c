@@ -9,6 +9,7 @@
 const HelperKind helper_kinds[] = {
     {"egress", "proxy", true},
     {"token", "token helper", false},
+    {"cache", "cache helper", false},
     {NULL},
 };
 

@@ -15,7 +15,7 @@
  *   "shelf"                      the line's other end
  *   "stdin", "stdout", "stderr"  pipes for the command, unless it gets a terminal
  *   "output"                     for a detached run, the other end of "stdout"
- *   "egress", "token"            the helpers' status channels
+ *   "egress", "token", "cache"   the helpers' status channels
  *
  * The launcher knows that the unit is gone when the line hangs up. */
 
@@ -29,8 +29,10 @@
 #define AGENT_USER "agent"
 #define AGENT_HOME "/home/" AGENT_USER
 
-/* In the scratch space: the workspace's upper layer. */
+/* In the scratch space: the upper layers of the workspace, a worktree's git folder and each cache. */
 #define SCRATCH_UPPER "upper"
+#define SCRATCH_GIT_UPPER "git"
+#define SCRATCH_CACHE "cache-%zu"
 
 /* A root stage. */
 typedef struct Stage {

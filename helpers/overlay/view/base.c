@@ -7,11 +7,30 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "layer.h"
 #include "mount.h"
-#include "view.h"
+
+typedef struct Showing {
+    bool masked;         /* Hide= holds in it */
+    const Agent *writer; /* or NULL */
+} Showing;
+
+static int make_masked(View *view, int fd, const char *path) {
+    const char *workspace = json_get_string(view->stage->record, "workspace");
+    bool inside = workspace && path_is_within(path, workspace) && !streq(path, workspace);
+    AUTO_FREE char *prefix = inside ? xasprintf("%s/", path + strlen(workspace) + 1) : xstrdup("");
+    AUTO_CLOSE int mask = -1, alone = mount_clone(fd, "", false, MOUNT_READ_ONLY);
+
+    int r =
+        alone < 0
+            ? alone
+            : layer_make_mask(
+                  view, (Mask){.lower_fd = alone, .path = path, .prefix = prefix, .worktree_fd = -1}, &mask);
+    return r < 0 ? r : layer_mount(view, -1, (const int[]){mask, fd}, 2);
+}
 
 /* An overlay and not a bind: a socket or pipe of the host's can be reached through a read-only bind. */
-static int show_one(View *view, const char *path) {
+static int show_one(View *view, const char *path, Showing how) {
     struct stat st;
 
     AUTO_CLOSE int fd = open_resolved(AT_FDCWD, path, O_PATH, RESOLVE_NO_SYMLINKS);
@@ -24,21 +43,20 @@ static int show_one(View *view, const char *path) {
     if (!S_ISDIR(st.st_mode))
         return fail(EPERM, "%s is a socket, pipe or device, which would be a way out", path);
 
-    /* Without an upper layer, an overlay wants two lower ones. */
-    AUTO_FREE char *layers = xasprintf("%s:%s", fd_path(fd).text, fd_path(view->empty_fd).text);
-    return view_add(
-        view, mount_new("overlay", OPTIONS("source", "overlay", "lowerdir", layers), MOUNT_READ_ONLY), path);
+    if (how.writer)
+        return view_add(view, view_make_writable(view, fd, how.writer), path);
+    return view_add(view, how.masked ? make_masked(view, fd, path) : layer_mount(view, -1, &fd, 1), path);
 }
 
-static int show(View *view, const char *path) {
+static int show(View *view, const char *path, Showing how) {
     CLEANUP(strv_clear) Strv submounts = {0};
 
-    int r = show_one(view, path);
+    int r = show_one(view, path, how);
     if (r < 0 || (r = view_list_submounts(path, &submounts)) < 0)
         return r;
     /* ENOENT: that mount lies hidden below another. */
     STRV_FOREACH (submount, &submounts)
-        if ((r = show_one(view, submount)) < 0 && r != -ENOENT)
+        if ((r = show_one(view, submount, how)) < 0 && r != -ENOENT)
             return r;
     return 0;
 }
@@ -50,7 +68,7 @@ static int show_read_only(View *view, const char *path) {
         return fail(errno, "cannot open %s: %m", path);
     if (!streq(real, path))
         view_add_link(view, path, real);
-    return show(view, real);
+    return show(view, real, (Showing){.masked = view->stage->policy->filesystem.hide.count > 0});
 }
 
 static void copy_links_into_usr(View *view) {
@@ -66,11 +84,16 @@ static void copy_links_into_usr(View *view) {
     }
 }
 
+int view_add_usr(View *view, const Agent *writer) {
+    copy_links_into_usr(view);
+    return show(view, "/usr", (Showing){.writer = writer});
+}
+
 int view_add_base(View *view) {
     static const char cpus[] = "/sys/devices/system/cpu";
 
-    copy_links_into_usr(view);
-    int r = show(view, "/usr");
+    int r = view_is_on_host(view) && !view->stage->policy->filesystem.writable_base ? view_add_usr(view, NULL)
+                                                                                    : 0;
     if (r < 0 || (r = view_add_etc(view)) < 0 || (r = mkdir_parents(view->root_fd, "run", 0755)) < 0 ||
         (r = view_add(view, mount_clone(AT_FDCWD, cpus, false, MOUNT_READ_ONLY), cpus)) < 0)
         return r;

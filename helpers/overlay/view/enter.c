@@ -63,14 +63,16 @@ static int compare_parts(const void *a, const void *b) {
 }
 
 static int adopt_tmpfs(View *view) {
-    static const struct {
+    /* An image's /var holds part of what is installed in it. */
+    bool whole = view_is_on_host(view);
+    const struct {
         const char *source, *path;
         mode_t mode;
     } folders[] = {
         {"/var/.tmp", "/tmp", 01777},
         {"/var/.shm", "/dev/shm", 01777},
-        {"/var/.var", "/var", 0755},
-        {"/var/.var/tmp", NULL, 01777},
+        {"/var/.var", whole ? "/var" : NULL, 0755},
+        {"/var/.var/tmp", whole ? NULL : "/var/tmp", 01777},
     };
     struct statfs fs;
     int r = 0;
@@ -138,7 +140,8 @@ int view_enter(View *view, const Agent *agent) {
     qsort(view->parts, view->n_parts, sizeof(Part), compare_parts);
     for (size_t i = 0; r >= 0 && i < view->n_parts; i++)
         r = place(view->root_fd, &view->parts[i]);
-    if (r < 0 || (r = mount_set_attributes(view->root_fd, MOUNT_ATTR_RDONLY)) < 0)
+    if (r < 0 || (!view->stage->policy->filesystem.writable_base &&
+                  (r = mount_set_attributes(view->root_fd, MOUNT_ATTR_RDONLY)) < 0))
         return r;
 
     /* This moves every process of the namespace, so init too. The old root ends up on top, and is dropped. */

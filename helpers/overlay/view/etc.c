@@ -65,6 +65,8 @@ int view_add_etc(View *view) {
         (r = write_text(view, "/etc/resolv.conf", "nameserver " EGRESS_ADDRESS "\nsearch .\n")) < 0 ||
         (r = write_text(view, "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n")) < 0)
         return r;
+    if (!view_is_on_host(view))
+        return 0;
     for (size_t i = 0; r >= 0 && i < ELEMENTS(shared_paths); i++)
         r = share(view, shared_paths[i]);
     return r < 0 ? r : share_java(view);
@@ -74,7 +76,8 @@ int view_add_accounts(View *view, const Agent *agent) {
     AUTO_FREE char *users =
         xasprintf("root:x:0:0::/:/usr/sbin/nologin\n" AGENT_USER ":x:%u:%u::" AGENT_HOME
                   ":%s\nnobody:x:65534:65534::/:/usr/sbin/nologin\n",
-                  agent->uid, agent->gid, access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh");
+                  agent->uid, agent->gid,
+                  view_is_on_host(view) && access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh");
     AUTO_FREE char *groups = xasprintf("root:x:0:\n" AGENT_USER ":x:%u:\nnogroup:x:65534:\n", agent->gid);
 
     int r = write_text(view, "/etc/passwd", users);

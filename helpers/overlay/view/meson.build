@@ -1,1 +1,3 @@
-overlay_sources += files('base.c', 'enter.c', 'etc.c', 'mount.c', 'view.c', 'workspace.c')
+overlay_sources += files(
+    'base.c', 'cache.c', 'enter.c', 'etc.c', 'layer.c', 'mount.c', 'root.c', 'view.c', 'workspace.c',
+)

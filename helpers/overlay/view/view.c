@@ -99,8 +99,12 @@ static int add_cgroup(View *view, const Agent *agent) {
 }
 
 int view_add_agent(View *view, const Agent *agent) {
+    bool writable_usr = view_is_on_host(view) && view->stage->policy->filesystem.writable_base;
+
     int r = view_add_accounts(view, agent);
-    if (r < 0 || (r = add_home(view, agent)) < 0 || (r = add_cgroup(view, agent)) < 0)
+    if (r < 0 || (writable_usr && (r = view_add_usr(view, agent)) < 0) ||
+        (r = view_make_root(view, agent)) < 0 || (r = add_home(view, agent)) < 0 ||
+        (r = add_cgroup(view, agent)) < 0 || (r = view_add_caches(view, agent)) < 0)
         return r;
     return json_get_string(view->stage->record, "workspace") ? view_add_workspace(view, agent) : 0;
 }

@@ -50,3 +50,14 @@ int view_list_submounts(const char *path, Strv *ret);
 int view_add_etc(View *view);
 int view_add_accounts(View *view, const Agent *agent);
 int view_add_workspace(View *view, const Agent *agent);
+int view_add_caches(View *view, const Agent *agent);
+/* The host's /usr. It waits for the agent's user only if that may write there. */
+int view_add_usr(View *view, const Agent *writer);
+/* An overlay of a host's folder in which the agent may write. Returns its descriptor. */
+int view_make_writable(View *view, int folder_fd, const Agent *agent);
+/* Puts the base, if it is not the host's as it is, below the made-up files. They are complete by then. */
+int view_make_root(View *view, const Agent *agent);
+
+static inline bool view_is_on_host(const View *view) {
+    return !view->stage->policy->filesystem.base;
+}

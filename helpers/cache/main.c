@@ -1,0 +1,81 @@
+/* unitbox-cache: audits what a run reads from its caches. The overlay stage sends it each cache's fanotify
+ * group and leaves a second descriptor of that with the unit, for a group that is closed lets every open
+ * through. So if this helper dies, opens wait, and systemd ends the run. */
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/signalfd.h>
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "run/helper.h"
+#include "watch.h"
+
+typedef struct Service {
+    Helper helper;
+    Watch watches[CACHES_MAX];
+    size_t n_watches;
+} Service;
+
+/* Returns 0 once the stages have gone. */
+static int receive_watch(Service *service) {
+    CLEANUP(message_clear) Message message = {0};
+
+    int r = channel_receive(service->helper.status_fd, &message, 0);
+    if (r <= 0)
+        return r;
+    if (service->n_watches == CACHES_MAX || !json_get_string(message.body, "name") ||
+        !json_get_string(message.body, "path"))
+        return fail(EBADMSG, "the overlay stage sent no cache");
+
+    service->watches[service->n_watches++] = (Watch){
+        .name = xstrdup(json_get_string(message.body, "name")),
+        .path = xstrdup(json_get_string(message.body, "path")),
+        .fanotify_fd = message_take_fd(&message, "fanotify"),
+        .reads_fd = message_take_fd(&message, "reads"),
+        .since_usec = json_get_number(message.body, "since"),
+    };
+    return 1;
+}
+
+static int serve(Service *service) {
+    sigset_t signals;
+
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    AUTO_CLOSE int signal_fd = signalfd(-1, &signals, SFD_CLOEXEC);
+    int r = signal_fd < 0 ? fail(errno, "cannot wait for signals: %m")
+                          : helper_report_ready(&service->helper, NULL);
+
+    while (r >= 0) {
+        struct pollfd fds[2 + CACHES_MAX] = {{signal_fd, POLLIN}, {service->helper.status_fd, POLLIN}};
+        size_t count = service->n_watches;
+
+        for (size_t i = 0; i < count; i++)
+            fds[2 + i] = (struct pollfd){service->watches[i].fanotify_fd, POLLIN};
+        if (TEMP_FAILURE_RETRY(poll(fds, 2 + count, -1)) < 0)
+            return fail(errno, "cannot wait for opens: %m");
+        if (fds[0].revents || (fds[1].revents && (r = receive_watch(service)) == 0))
+            return 0;
+        for (size_t i = 0; r >= 0 && i < count; i++)
+            if (fds[2 + i].revents)
+                r = watch_serve(&service->watches[i], service->helper.audit);
+    }
+    return r;
+}
+
+int main(void) {
+    Service service = {0};
+
+    int r = helper_init(&service.helper, "cache");
+    if (r >= 0 && (r = serve(&service)) >= 0)
+        r = helper_report_done(&service.helper, NULL);
+    if (r < 0)
+        helper_report_failure(&service.helper);
+
+    for (size_t i = 0; i < service.n_watches; i++)
+        watch_clear(&service.watches[i]);
+    helper_deinit(&service.helper);
+    return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,1 @@
+executable('unitbox-cache', 'main.c', 'watch.c', dependencies: lib, install: true, install_dir: helperdir)

@@ -1,0 +1,126 @@
+#include "layer.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <sys/param.h>
+#include <sys/wait.h>
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/file.h"
+#include "mount.h"
+
+/* Swaps two IDs and leaves all others, since a file with an unmapped owner or group could not be copied up.
+ */
+static int write_map(pid_t pid, const char *file, uint32_t a, uint32_t b) {
+    AUTO_FREE char *path = xasprintf("/proc/%d/%s", pid, file);
+    uint32_t low = MIN(a, b), high = MAX(a, b);
+    const uint32_t ranges[][3] = {
+        {0, 0, low},
+        {low, high, 1},
+        {low + 1, low + 1, high > low ? high - low - 1 : 0},
+        {high, low, high > low},
+        {high + 1, high + 1, UINT32_MAX - high - 1},
+    };
+    char map[256];
+    size_t size = 0;
+
+    for (size_t i = 0; i < ELEMENTS(ranges); i++)
+        if (ranges[i][2] > 0)
+            size += (size_t)snprintf(map + size, sizeof(map) - size, "%u %u %u\n", ranges[i][0], ranges[i][1],
+                                     ranges[i][2]);
+    return file_write(AT_FDCWD, path, 0, map, size);
+}
+
+static int exit_at_once(void *unused) {
+    return 0;
+}
+
+static int make_id_map(const struct stat *folder, const Agent *agent) {
+    static char stack[64 * 1024] __attribute__((aligned(16)));
+
+    /* A user namespace is born with a process. That one need not live: its zombie still leads to it. */
+    pid_t pid =
+        clone(exit_at_once, stack + sizeof(stack), CLONE_NEWUSER | CLONE_VM | CLONE_VFORK | SIGCHLD, NULL);
+    if (pid < 0)
+        return fail(errno, "cannot make the user namespace that maps its owner: %m");
+
+    AUTO_FREE char *path = xasprintf("/proc/%d/ns/user", pid);
+    int r = write_map(pid, "uid_map", folder->st_uid, agent->uid);
+    if (r >= 0 && (r = write_map(pid, "gid_map", folder->st_gid, agent->gid)) >= 0)
+        r = open_resolved(AT_FDCWD, path, O_RDONLY, 0);
+    waitpid(pid, NULL, 0);
+    return r;
+}
+
+int layer_map_owner(int mount_fd, const struct stat *folder, const Agent *agent) {
+    AUTO_CLOSE int map = make_id_map(folder, agent);
+    if (map < 0)
+        return map;
+
+    struct mount_attr change = {.attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (unsigned)map};
+    if (mount_setattr(mount_fd, "", AT_EMPTY_PATH, &change, sizeof(change)) < 0)
+        return fail(errno, "its file system cannot be ID-mapped, as ext4, XFS and Btrfs can (%m)");
+    return 0;
+}
+
+int layer_make_lower(View *view, int folder_fd, const struct stat *folder, const Agent *agent) {
+    AUTO_CLOSE int lower = mount_clone(folder_fd, "", false, MOUNT_READ_ONLY);
+
+    int r = lower;
+    if (r < 0 || (r = layer_map_owner(lower, folder, agent)) < 0 || (r = view_stage(view, lower)) < 0)
+        return r;
+    return take_fd(&lower);
+}
+
+int layer_make_folder(View *view, const char *name) {
+    AUTO_FREE char *own = name ? xstrdup(name) : xasprintf("layer-%zu", view->n_staged++);
+
+    if (mkdirat(view->scratch_fd, own, 0700) < 0)
+        return fail(errno, "cannot create a layer: %m");
+    return open_resolved(view->scratch_fd, own, O_RDONLY | O_DIRECTORY, 0);
+}
+
+int layer_make_upper(View *view, const char *name, const struct stat *model, const Agent *agent) {
+    const struct timespec times[] = {model->st_atim, model->st_mtim};
+
+    AUTO_CLOSE int fd = layer_make_folder(view, name);
+    if (fd >= 0 && ((agent && fchown(fd, agent->uid, agent->gid) < 0) ||
+                    fchmod(fd, model->st_mode & ALLPERMS) < 0 || futimens(fd, times) < 0))
+        return fail(errno, "cannot create the upper layer: %m");
+    return take_fd(&fd);
+}
+
+int layer_mount(View *view, int upper_fd, const int *lower_fds, size_t count) {
+    CLEANUP(strv_clear) Strv paths = {0};
+
+    for (size_t i = 0; i < count; i++)
+        if (lower_fds[i] >= 0)
+            strv_add(&paths, fd_path(lower_fds[i]).text);
+    /* Without an upper layer, an overlay wants two lower ones. */
+    if (upper_fd < 0 && paths.count == 1)
+        strv_add(&paths, fd_path(view->empty_fd).text);
+
+    AUTO_FREE char *lower = strv_join(&paths, ":");
+    if (upper_fd < 0)
+        return mount_new("overlay", OPTIONS("source", "overlay", "lowerdir", lower), MOUNT_READ_ONLY);
+
+    AUTO_CLOSE int work_fd = layer_make_folder(view, NULL);
+    if (work_fd < 0)
+        return work_fd;
+    /* Spelt out, because the kernel's defaults vary and sealing reads this very form. */
+    return mount_new("overlay",
+                     OPTIONS("source", "overlay", "lowerdir", lower, "upperdir", fd_path(upper_fd).text,
+                             "workdir", fd_path(work_fd).text, "redirect_dir", "on", "index", "off",
+                             "metacopy", "off", "xino", "auto", "volatile", NULL),
+                     MOUNT_PLAIN);
+}
+
+int layer_make_mask(View *view, Mask mask, int *ret_fd) {
+    mask.patterns = &view->stage->policy->filesystem.hide;
+    if (mask.patterns->count == 0)
+        return 0;
+
+    mask.layer_fd = *ret_fd = layer_make_folder(view, NULL);
+    return mask.layer_fd < 0 ? mask.layer_fd : mask_build(&mask);
+}

@@ -1,0 +1,25 @@
+#pragma once
+
+/* The pieces of an overlay. Each function that makes one returns its descriptor. */
+
+#include <sys/stat.h>
+
+#include "changes/mask.h"
+#include "view.h"
+
+/* Makes the agent appear to own, in a mount that is not attached yet, what the owner of `folder` does. */
+int layer_map_owner(int mount_fd, const struct stat *folder, const Agent *agent);
+/* A host's folder, read-only and mapped so. */
+int layer_make_lower(View *view, int folder_fd, const struct stat *folder, const Agent *agent);
+
+/* In the scratch space. It needs a name only if the finish stage is to find it. */
+int layer_make_folder(View *view, const char *name);
+/* An overlay's root is its upper layer's, so that has to look like `model`. It is root's if `agent` is NULL.
+ */
+int layer_make_upper(View *view, const char *name, const struct stat *model, const Agent *agent);
+
+/* The layer for the policy's Hide=, if it has any. Fills in the mask's patterns and layer. */
+int layer_make_mask(View *view, Mask mask, int *ret_fd);
+
+/* The top lower layer comes first, and negative ones are left out. Without an upper layer it is read-only. */
+int layer_mount(View *view, int upper_fd, const int *lower_fds, size_t count);

@@ -1,0 +1,28 @@
+#pragma once
+
+/* What becomes of the changes that a run left: each step is audited, and the store goes when nothing is left.
+ */
+
+#include "audit/audit.h"
+#include "changes/review.h"
+
+/* Says why, if the run has none. */
+int kept_open(const json_t *record, bool writable, Changes **ret);
+
+typedef struct KeptRequest {
+    const json_t *record;
+    Audit *audit;
+    uid_t by;
+    ReviewOptions review;
+    bool force;
+} KeptRequest;
+
+/* Fills `report` with "applied" and "waiting", two numbers, and with "conflicts" and "withheld", two arrays
+ * of
+ * {"path", "reason"}. -EEXIST if conflicts kept it from applying anything. */
+int kept_apply(const KeptRequest *request, json_t *report);
+
+int kept_discard(const KeptRequest *request);
+
+/* The `changes` entry, which names the first of the paths. */
+int kept_announce(const json_t *record, Audit *audit);

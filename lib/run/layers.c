@@ -1,0 +1,93 @@
+#include "run/layers.h"
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "run/cache.h"
+#include "run/image.h"
+#include "run/kept.h"
+#include "run/paths.h"
+#include "run/record.h"
+
+int layers_find_earlier(const RunRequest *request, json_t **ret) {
+    CLEANUP(changes_freep) Changes *changes = NULL;
+    AUTO_JSON json_t *record = NULL;
+
+    int r = record_find(request->caller, request->continues, &record);
+    if (r < 0 || (r = kept_open(record, false, &changes)) < 0)
+        return fail_context(r, "--continue");
+
+    const char *tenant = json_get_string(record, "tenant"), *workspace = json_get_string(record, "workspace");
+    AUTO_FREE char *named = request->workspace ? realpath(request->workspace, NULL) : xstrdup(workspace);
+    if (json_get_number(record, "caller") != request->caller)
+        return fail(EPERM, "--continue: run %s is another user's", request->continues);
+    if (!streq(tenant ?: "", request->policy.tenant ?: ""))
+        return fail(EPERM, "--continue: run %s had %s%s, and its changes stay with that", request->continues,
+                    tenant ? "--tenant " : "no tenant", tenant ?: "");
+    if (!named || !streq(named, workspace))
+        return fail(EINVAL, "--continue: run %s worked in %s; name that workspace or none",
+                    request->continues, workspace);
+    *ret = TAKE(record);
+    return 0;
+}
+
+static int prepare_base(Launch *launch) {
+    const char *base = launch->policy->filesystem.base;
+    AUTO_FREE char *found = NULL;
+
+    if (!base)
+        return 0;
+    int r = *base == '/' ? paths_check_base(base, &launch->secrets, &found) : image_resolve(base, &found);
+    if (r < 0)
+        return fail_context(r, "Base=");
+    json_put_string(launch->record, "base", found);
+    return 0;
+}
+
+/* Files in different folders may have one name, so a policy given by its path is known by that. */
+static char *identify_policy(const Launch *launch) {
+    const char *given = launch->request->policy.policy, *name = launch->policy->name;
+
+    if (name_is_valid(given) && streq(given, name))
+        return xstrdup(name);
+
+    AUTO_FREE char *path = realpath(given, NULL),
+                   *installed = xasprintf(SITE_DIR "/policies/%s.policy", name);
+    if (path && streq(path, installed) && name_is_valid(name))
+        return xstrdup(name);
+
+    /* One that came through a pipe has no path. */
+    AUTO_FREE char *hash = path ? launch_hash(path) : xstrdup(json_get_string(launch->record, "policy_hash"));
+    return xasprintf("%s@%.16s", name_is_valid(name) ? name : "file", hash);
+}
+
+static int prepare_caches(Launch *launch) {
+    const CacheList *caches = &launch->policy->caches;
+    const char *workspace = json_get_string(launch->record, "workspace");
+
+    if (caches->count == 0)
+        return 0;
+
+    AUTO_FREE char *policy = identify_policy(launch);
+    json_t *keys = must(json_array());
+    json_object_set_new(launch->record, "caches", keys);
+    for (const CachePolicy *cache = caches->items; cache < caches->items + caches->count; cache++) {
+        AUTO_FREE char *key = cache_key(cache, policy, launch->request->caller, launch->policy->tenant);
+        AUTO_FREE char *path = cache_mount_path(cache);
+
+        if (workspace && (path_is_within(path, workspace) || path_is_within(workspace, path)))
+            return fail(EINVAL, "%s: [Cache %s] at %s overlaps the workspace", cache->origin, cache->name,
+                        path);
+        json_array_append_new(keys, json_string(key));
+    }
+    return 0;
+}
+
+int layers_prepare(Launch *launch, const json_t *earlier) {
+    if (earlier)
+        json_put_string(launch->record, "continues", json_get_string(earlier, "invocation"));
+
+    int r = prepare_base(launch);
+    return r < 0 ? r : prepare_caches(launch);
+}
