@@ -1,12 +1,10 @@
 /* unitbox-egress: a run's name server and proxy. It runs as a user of its own, on the host's network. */
 
 #include <malloc.h>
-#include <poll.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
-#include <systemd/sd-daemon.h>
 
 #include "agent.h"
 #include "base/alloc.h"
@@ -26,7 +24,7 @@ typedef struct Egress {
     Listener *listeners;
     size_t n_listeners;
     Task on_signal, on_tokens;
-    Watch signals, tokens;
+    Watch signals, status, tokens;
     Timer parting;
     uint64_t stop_at;
     unsigned parting_turns;
@@ -37,7 +35,7 @@ static void on_signal(Task *task) {
     Egress *egress = CONTAINER(task, Egress, on_signal);
     const Proxy *proxy = &egress->proxy;
 
-    if (!egress->signals.readable)
+    if (!egress->signals.readable && !egress->status.readable)
         return;
     if (egress->stop_at == 0)
         egress->stop_at = loop_now() + PARTING_TIMEOUT;
@@ -96,7 +94,9 @@ static int watch_signals(Egress *egress) {
     if (fd < 0)
         return fail(errno, "cannot watch for signals: %m");
     egress->on_signal.run = on_signal;
-    return watch_start(&egress->signals, fd, &egress->on_signal);
+    int r = watch_start(&egress->signals, fd, &egress->on_signal);
+    /* Nothing is ever sent on it, so it becomes readable only when the run has ended. */
+    return r < 0 ? r : watch_start(&egress->status, egress->helper.status_fd, &egress->on_signal);
 }
 
 static int watch_tokens(Egress *egress) {
@@ -110,14 +110,18 @@ static int watch_tokens(Egress *egress) {
 }
 
 static int start_listeners(Egress *egress) {
-    int r = 0, count = sd_listen_fds(true);
+    size_t count = 2 + egress->helper.policy->network.host_ports.count;
+    int r = 0;
 
-    if (count <= 0)
-        return fail(EBADF, "no listeners were handed over");
-    egress->listeners = xcalloc((size_t)count, sizeof(Listener));
-    for (int i = 0; r >= 0 && i < count; i++)
+    egress->listeners = xcalloc(count, sizeof(Listener));
+    while (r >= 0 && egress->n_listeners < count) {
+        CLEANUP(message_clear) Message message = {0};
+
+        if (channel_receive(STDIN_FILENO, &message, MSG_DONTWAIT) <= 0)
+            return fail(EBADF, "no listeners were handed over");
         r = listener_start(&egress->listeners[egress->n_listeners++], &egress->proxy,
-                           SD_LISTEN_FDS_START + i);
+                           message_take_fd(&message, "listener"));
+    }
     return r;
 }
 
@@ -173,8 +177,6 @@ int main(void) {
     static Egress egress;
 
     tune_process();
-    /* The launcher makes the CA while systemd starts the units. */
-    poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, -1);
     int r = helper_init(&egress.helper, "egress");
     if (r < 0 || (r = loop_init()) < 0 || (r = watch_signals(&egress)) < 0 || (r = run(&egress)) < 0)
         helper_report_failure(&egress.helper);

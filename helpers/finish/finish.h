@@ -16,7 +16,7 @@ void shelf_clear(Shelf *shelf);
 
 /* Waits until the helpers have revoked and audited all they had to, and adds their notes to the record.
  * Returns why one of them failed, or NULL. */
-char *helpers_finish(Stage *stage, bool command_started);
+char *helpers_finish(Stage *stage, Shelf *shelf);
 
 /* Sets the record's outcome, from what the shelf, the helpers, systemd and the cgroup say. */
 void cause_decide(Stage *stage, const Shelf *shelf, const char *helper_failure);

@@ -2,6 +2,7 @@
 #include <sys/socket.h>
 
 #include "base/alloc.h"
+#include "base/fail.h"
 #include "base/text.h"
 #include "finish.h"
 #include "run/record.h"
@@ -14,10 +15,6 @@ static char *finish_one(Stage *stage, const HelperKind *kind, int status_fd, boo
     struct pollfd status = {status_fd, POLLIN};
     char *failure = NULL;
     bool done = false;
-
-    /* It was never needed. Should it start even now, its first report fails and it ends. */
-    if (kind->on_demand && poll(&status, 1, 0) == 0)
-        shutdown(status_fd, SHUT_RDWR);
 
     /* The bound is for a helper that has been taken over. */
     for (unsigned n = 0; n < 16 && poll(&status, 1, PATIENCE_MSEC) > 0; n++) {
@@ -40,8 +37,23 @@ static char *finish_one(Stage *stage, const HelperKind *kind, int status_fd, boo
     return failure || done || !started ? failure : xasprintf("its %s died", kind->title);
 }
 
-char *helpers_finish(Stage *stage, bool command_started) {
-    char *first = NULL;
+/* What the command sent just before it ended must still be passed on, or be audited as refused. */
+static char *release_proxy(Stage *stage, Shelf *shelf) {
+    AUTO_CLOSE int input = message_take_fd(&stage->parcel, "proxy_input"),
+                   demand = shelf_take_fd(shelf, "demand");
+    int status = message_peek_fd(&stage->parcel, "egress");
+    struct pollfd fds[] = {{status, POLLIN}, {demand, POLLIN}};
+
+    poll(fds, ELEMENTS(fds), 0);
+    int r = !fds[0].revents && fds[1].revents ? stage_start_proxy(stage, input) : 0;
+    /* This tells it to end. If it was never started, its end of the channel goes away with `input`. */
+    shutdown(status, SHUT_WR);
+    return r < 0 ? xstrdup(failure_message()) : NULL;
+}
+
+char *helpers_finish(Stage *stage, Shelf *shelf) {
+    bool command_started = json_get_boolean(shelf->notes, "started");
+    char *first = release_proxy(stage, shelf);
 
     for (const HelperKind *kind = helper_kinds; kind->name; kind++) {
         AUTO_CLOSE int status_fd = message_take_fd(&stage->parcel, kind->name);

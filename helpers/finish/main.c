@@ -25,7 +25,7 @@ static int finish(Stage *stage) {
     shelf_collect(&shelf);
     drain_output(stage, &shelf);
 
-    AUTO_FREE char *helper_failure = helpers_finish(stage, json_get_boolean(shelf.notes, "started"));
+    AUTO_FREE char *helper_failure = helpers_finish(stage, &shelf);
     cause_decide(stage, &shelf, helper_failure);
     if (files_finish(stage, &shelf) < 0)
         outcome_set(stage->record, CAUSE_HELPER_FAILED, EXIT_UNITBOX, "%s (status %d), but %s",

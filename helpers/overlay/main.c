@@ -26,7 +26,7 @@ typedef struct Setup {
     AgentStreams streams;
     Message orders; /* from the launcher */
     json_t *go;     /* for init */
-    int caller_fd, init_fd;
+    int caller_fd, init_fd, demand_fd;
     int interrupted_by;
 } Setup;
 
@@ -94,6 +94,12 @@ static int build(Setup *setup) {
         (r = await(setup, setup->caller_fd, "launcher", &setup->orders)) < 0)
         return r;
 
+    /* The launcher's parcel for the proxy is in place by now, and the listeners go behind it. */
+    AUTO_CLOSE int to_proxy = message_take_fd(&setup->stage.parcel, "to_proxy");
+    setup->demand_fd = network_listen(&policy->network, to_proxy);
+    if (setup->demand_fd < 0)
+        return setup->demand_fd;
+
     AUTO_CLOSE int files_fd = message_take_fd(&setup->orders, "files");
     r = json_read_fd(files_fd, &files);
     return r < 0 ? r : view_add_files(&setup->view, files);
@@ -139,7 +145,9 @@ static int release(Setup *setup) {
     AUTO_CLOSE int command = message_take_fd(&setup->orders, "command");
     AUTO_CLOSE int environment = message_take_fd(&setup->orders, "environment");
     const int *streams = setup->streams.fds;
-    const Monitor monitor = {&setup->stage, &setup->agent, &setup->scratch, setup->caller_fd, output};
+    AUTO_CLOSE int proxy_input = message_take_fd(&setup->stage.parcel, "proxy_input");
+    const Monitor monitor = {&setup->stage, &setup->agent,    &setup->scratch, setup->caller_fd,
+                             output,        setup->demand_fd, proxy_input};
 
     /* On the shelf, the scratch space outlives the agent's namespace until the finish stage has read it. */
     AUTO_JSON json_t *started =
@@ -147,8 +155,9 @@ static int release(Setup *setup) {
                        (json_int_t)setup->agent.gid));
     int r = monitor_start(&monitor);
     if (r < 0 ||
-        (r = stage_shelve(&setup->stage, started,
-                          (NamedFd[]){{"scratch", setup->scratch.mount_fd}, {NULL}})) < 0 ||
+        (r = stage_shelve(
+             &setup->stage, started,
+             (NamedFd[]){{"scratch", setup->scratch.mount_fd}, {"demand", setup->demand_fd}, {NULL}})) < 0 ||
         (r = channel_send(setup->caller_fd, NULL, (NamedFd[]){{"master", setup->streams.master_fd}, {NULL}},
                           0)) < 0)
         return r;

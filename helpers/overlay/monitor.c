@@ -22,12 +22,16 @@
 /* Faster than a disk fills, in bytes a microsecond. It sets how soon to look again. */
 #define FILL_RATE 4096
 
+/* A run that may use the network gets its proxy by then even unasked, so that its first request need not
+ * wait. */
+#define PROXY_AHEAD_USEC (100 * USEC_PER_MSEC)
+
 typedef struct Watch {
     Monitor monitor;
     int journal_fd;
     uint64_t output_cost;
     uint64_t scratch_free;
-    uint64_t check_at, kill_at;
+    uint64_t check_at, kill_at, proxy_at;
     bool ending, settled;
 } Watch;
 
@@ -98,9 +102,21 @@ static uint64_t check_disk(Watch *watch) {
     return MIN(MAX(room / FILL_RATE, 50 * USEC_PER_MSEC), 10 * USEC_PER_SEC);
 }
 
+static void start_proxy(Watch *watch) {
+    Monitor *monitor = &watch->monitor;
+
+    if (stage_start_proxy(monitor->stage, monitor->proxy_input_fd) < 0)
+        end_run(watch, CAUSE_HELPER_FAILED, EXIT_UNITBOX, SIGKILL, failure_message());
+    closep(&monitor->proxy_input_fd);
+    closep(&monitor->demand_fd);
+    watch->proxy_at = UNLIMITED;
+}
+
 static int keep_time(Watch *watch) {
     uint64_t now = now_usec(CLOCK_MONOTONIC);
 
+    if (now >= watch->proxy_at)
+        start_proxy(watch);
     if (now >= watch->kill_at) {
         pidfd_send_signal(watch->monitor.agent->pidfd, SIGKILL, NULL, 0);
         watch->kill_at = UNLIMITED;
@@ -115,7 +131,7 @@ static int keep_time(Watch *watch) {
         }
         watch->check_at = now + (first ? MIN(pause, USEC_PER_SEC) : pause);
     }
-    return (int)((MIN(watch->check_at, watch->kill_at) - now) / USEC_PER_MSEC) + 1;
+    return (int)((MIN(MIN(watch->check_at, watch->kill_at), watch->proxy_at) - now) / USEC_PER_MSEC) + 1;
 }
 
 static void watch_run(Watch *watch) {
@@ -124,9 +140,17 @@ static void watch_run(Watch *watch) {
         {monitor->agent->pidfd, POLLIN},
         {monitor->output_fd < 0 ? monitor->caller_fd : -1, POLLIN},
         {monitor->output_fd, POLLIN},
+        {monitor->demand_fd, POLLIN},
     };
 
-    while (!fds[0].revents && (poll(fds, ELEMENTS(fds), keep_time(watch)) >= 0 || errno == EINTR)) {
+    while (!fds[0].revents) {
+        int timeout = keep_time(watch);
+
+        fds[3].fd = monitor->demand_fd;
+        if (poll(fds, ELEMENTS(fds), timeout) < 0)
+            continue;
+        if (fds[3].revents)
+            start_proxy(watch);
         if (fds[1].revents && !fds[0].revents && !hear_caller(watch))
             fds[1].fd = -1;
         if (fds[2].revents && !move_output(watch))
@@ -180,6 +204,8 @@ int monitor_start(const Monitor *monitor) {
         monitor->caller_fd,
         monitor->stage->shelf_fd,
         monitor->output_fd,
+        monitor->demand_fd,
+        monitor->proxy_input_fd,
         journal,
         writer,
     };
@@ -190,6 +216,9 @@ int monitor_start(const Monitor *monitor) {
         if (number != SIGSEGV && number != SIGBUS)
             signal(number, SIG_IGN);
 
-    watch_run(&(Watch){.monitor = *monitor, .journal_fd = journal, .kill_at = UNLIMITED});
+    uint64_t proxy_at =
+        policy_has_network(monitor->stage->policy) ? now_usec(CLOCK_MONOTONIC) + PROXY_AHEAD_USEC : UNLIMITED;
+    watch_run(
+        &(Watch){.proxy_at = proxy_at, .monitor = *monitor, .journal_fd = journal, .kill_at = UNLIMITED});
     _exit(EXIT_SUCCESS);
 }

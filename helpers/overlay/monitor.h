@@ -1,8 +1,9 @@
 #pragma once
 
 /* The monitor is a root process that stays in the run's unit, where the agent can neither see nor signal it.
- * It passes on the caller's signals, stops the run if the caller dies, moves a detached run's output to the
- * journal, and ends a run that would fill the host's disk. If the monitor dies, the kernel kills the command.
+ * It passes on the caller's signals, starts the proxy when it is needed, stops the run if the caller dies,
+ * moves a detached run's output to the journal, and ends a run that would fill the host's disk. If the
+ * monitor dies, the kernel kills the command.
  */
 
 #include "agent.h"
@@ -15,6 +16,7 @@ typedef struct Monitor {
     const Scratch *scratch;
     int caller_fd;
     int output_fd; /* -1 unless the run is detached */
+    int demand_fd, proxy_input_fd;
 } Monitor;
 
 /* Forks it. The caller keeps its descriptors. */

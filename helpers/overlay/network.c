@@ -1,12 +1,15 @@
 #include "network.h"
 
+#include <arpa/inet.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
 #include <nftables/libnftables.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/socket.h>
 
 #include "base/alloc.h"
+#include "base/channel.h"
 #include "base/fail.h"
 #include "plan/plan.h"
 
@@ -74,4 +77,27 @@ static int add_rules(void) {
 int network_capture(void) {
     int r = add_route();
     return r < 0 ? r : add_rules();
+}
+
+static int add_listener(int type, const char *host, uint16_t port, int proxy_fd, int epoll_fd) {
+    struct sockaddr_in address = {AF_INET, htons(port), {inet_addr(host)}};
+    const int on = 1;
+
+    AUTO_CLOSE int fd = socket(AF_INET, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0 || setsockopt(fd, IPPROTO_IP, IP_TRANSPARENT, &on, sizeof(on)) < 0 ||
+        bind(fd, &address, sizeof(address)) < 0 || (type == SOCK_STREAM && listen(fd, SOMAXCONN) < 0) ||
+        epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) < 0)
+        return fail(errno, "cannot listen on %s:%u in the run: %m", host, port);
+    return channel_send(proxy_fd, NULL, (NamedFd[]){{"listener", fd}, {NULL}}, MSG_DONTWAIT);
+}
+
+int network_listen(const NetworkPolicy *network, int proxy_fd) {
+    AUTO_CLOSE int demand = epoll_create1(EPOLL_CLOEXEC);
+
+    int r = add_listener(SOCK_STREAM, EGRESS_ADDRESS, EGRESS_TCP_PORT, proxy_fd, demand);
+    if (r >= 0)
+        r = add_listener(SOCK_DGRAM, EGRESS_ADDRESS, EGRESS_DNS_PORT, proxy_fd, demand);
+    for (size_t i = 0; r >= 0 && i < network->host_ports.count; i++)
+        r = add_listener(SOCK_STREAM, "127.0.0.1", network->host_ports.items[i].inner, proxy_fd, demand);
+    return r < 0 ? r : take_fd(&demand);
 }

@@ -1,5 +1,11 @@
 #pragma once
 
+#include "policy/network.h"
+
 /* Sends all TCP that leaves the loopback range to the proxy's listener, and refuses all other traffic at
  * once. It acts on the namespace that the caller is in, which must have been verified. */
 int network_capture(void);
+
+/* Makes the only listeners of the run's namespace and leaves them for the proxy, a message each. Returns a
+ * descriptor that is readable while something waits at one of them. */
+int network_listen(const NetworkPolicy *network, int proxy_fd);

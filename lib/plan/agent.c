@@ -24,8 +24,11 @@ static void allow_device(Unit *unit, const char *device) {
 
 static void add_stages(Unit *unit) {
     unit_set_command(unit, "ExecStart", HELPER_DIR "/unitbox-init");
-    unit_set_command(unit, "ExecStartPost", "+" HELPER_DIR "/unitbox-overlay");
-    unit_set_command(unit, "ExecStopPost", "+" HELPER_DIR "/unitbox-finish");
+    unit_set_command(unit, "ExecStartPost", HELPER_DIR "/unitbox-overlay");
+    unit_set_command(unit, "ExecStopPost", HELPER_DIR "/unitbox-finish");
+    /* Not the "+" prefix: systemd 252 writes that into a transient unit's file under a key that it cannot
+     * read back, so the stages would be gone after a daemon-reload. */
+    unit_set_boolean(unit, "PermissionsStartOnly", true);
     /* The launcher's descriptor overrides this; left at "journal", it would become standard error too. */
     unit_set_string(unit, "StandardOutput", "null");
     unit_set_string(unit, "StandardError", "journal");
@@ -90,9 +93,34 @@ static void add_filter(Unit *unit, const ProcessPolicy *process) {
         unit_add(unit, "RestrictNamespaces", "t", json_integer(0), xstrdup("RestrictNamespaces=yes"));
 }
 
-static void add_label(Unit *unit, const char *name, const char *label) {
-    if (label)
-        unit_set_string(unit, name, label);
+static void add_labels(Unit *unit, const ProcessPolicy *process) {
+    if (process->apparmor_profile)
+        unit_add(unit, "AppArmorProfile", "(bs)", json_pack("[is]", 0, process->apparmor_profile),
+                 xasprintf("AppArmorProfile=%s", process->apparmor_profile));
+    if (process->selinux_context)
+        unit_set_string(unit, "SELinuxContext", process->selinux_context);
+}
+
+/* DynamicUser= forces RestrictSUIDSGID=, which takes away openat2(), and bubblewrap needs that. So another
+ * unit holds the dynamic user for as long as this one borrows it. Every mount of the run is nosuid in any
+ * case. */
+static void borrow_user(Plan *plan, const PlanInput *input) {
+    Unit *holder = plan_add_unit(plan, input, "user", "service", "User");
+    AUTO_FREE char *user = plan_user_name("run", input);
+
+    unit_set_string(holder, "User", user);
+    unit_set_boolean(holder, "DynamicUser", true);
+    unit_set_string(holder, "Type", "oneshot");
+    unit_set_command(holder, "ExecStart", "/usr/bin/true");
+    unit_set_boolean(holder, "RemainAfterExit", true);
+    unit_set_boolean(holder, "StopWhenUnneeded", true);
+
+    unit_set_words(plan->agent, "Requires", holder->name);
+    unit_set_words(plan->agent, "After", holder->name);
+    unit_set_boolean(plan->agent, "DynamicUser", false);
+    unit_set_boolean(plan->agent, "NoNewPrivileges", true);
+    unit_set_boolean(plan->agent, "PrivateTmp", true);
+    unit_set_string(plan->agent, "ProtectSystem", "strict");
 }
 
 static void add_bandwidth(Unit *unit, const PlanInput *input, const char *name, uint64_t rate) {
@@ -144,7 +172,8 @@ void plan_agent(Plan *plan, const PlanInput *input) {
     unit_set_boolean(unit, "ProtectControlGroups", true);
     unit_set_boolean(unit, "ProtectClock", true);
     unit_set_boolean(unit, "ProtectKernelModules", true);
-    add_label(unit, "AppArmorProfile", process->apparmor_profile);
-    add_label(unit, "SELinuxContext", process->selinux_context);
+    add_labels(unit, process);
     add_limits(unit, input);
+    if (process->nested_sandbox)
+        borrow_user(plan, input);
 }

@@ -18,5 +18,5 @@ void plan_cache(Plan *plan, const PlanInput *input) {
     plan_use_skeleton(unit);
     plan_bind_read_only(unit, "/run/systemd/journal");
     unit_set_boolean(unit, "PrivateNetwork", true);
-    unit_set_words(plan->agent, "Wants", unit->name);
+    plan_start_with_agent(plan, unit);
 }

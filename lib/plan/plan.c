@@ -7,6 +7,11 @@ char *plan_unit_name(const char *role, const char *run, const char *type) {
     return xasprintf("unitbox-%s-%s.%s", role, run, type);
 }
 
+char *plan_user_name(const char *role, const PlanInput *input) {
+    /* Not left to the unit's name, which can come round again and could match an existing account. */
+    return xasprintf("unitbox-%.7s-%.15s", role, input->invocation);
+}
+
 Unit *plan_add_unit(Plan *plan, const PlanInput *input, const char *role, const char *type,
                     const char *purpose) {
     Unit *unit = xcalloc(1, sizeof(*unit));
@@ -17,17 +22,20 @@ Unit *plan_add_unit(Plan *plan, const PlanInput *input, const char *role, const 
     unit_set_string(unit, "Description", description);
     unit_set_string(unit, "Slice", SLICE);
     unit_set_string(unit, "CollectMode", "inactive-or-failed");
-    /* No After= goes with it: the finish stage waits for the helpers, so they must stop before it ends. */
-    if (plan->agent)
-        unit_set_words(unit, "BindsTo", plan->agent->name);
     return unit;
+}
+
+void plan_start_with_agent(Plan *plan, Unit *unit) {
+    /* Not Requires=: the overlay stage waits for a helper's own word, and can then say why it failed. */
+    unit_set_words(plan->agent, "Wants", unit->name);
+    /* No After= goes with it: the finish stage waits for the helpers, so they must stop before it ends. */
+    unit_set_words(unit, "BindsTo", plan->agent->name);
 }
 
 Unit *plan_add_service(Plan *plan, const PlanInput *input, const char *role, const char *purpose) {
     Unit *unit = plan_add_unit(plan, input, role, "service", purpose);
+    AUTO_FREE char *user = plan_user_name(role, input);
 
-    /* Not left to the unit's name, which can come round again and could match an existing account. */
-    AUTO_FREE char *user = xasprintf("unitbox-%.7s-%.15s", role, input->invocation);
     unit_set_string(unit, "User", user);
     unit_set_boolean(unit, "DynamicUser", true);
     unit_add(unit, "CapabilityBoundingSet", "t", json_integer(0), xstrdup("CapabilityBoundingSet="));
@@ -81,11 +89,11 @@ void plan_load_secrets(Unit *unit, const PlanInput *input, bool for_proxy) {
 void plan_make(const PlanInput *input, Plan *ret) {
     *ret = (Plan){0};
     plan_agent(ret, input);
-    plan_egress(ret, input);
     if (input->policy->credentials.count > 0)
         plan_token(ret, input);
     if (input->policy->caches.count > 0)
         plan_cache(ret, input);
+    plan_egress(ret, input);
 }
 
 void plan_clear(Plan *plan) {

@@ -35,11 +35,12 @@ typedef struct PlanInput {
     const char *run, *invocation;
     unsigned systemd_version;
     const SecretList *secrets;
-    dev_t workspace_device; /* 0 without a workspace */
+    PrefixList name_servers; /* the host's */
+    dev_t workspace_device;  /* 0 without a workspace */
 } PlanInput;
 
 typedef struct Plan {
-    Unit **units; /* the agent's comes first */
+    Unit **units; /* the agent's comes first; the proxy's, which is started on demand, last */
     size_t count;
     /* Those that the launcher gives descriptors to. The last two only if the policy needs them. */
     Unit *agent, *egress, *token, *cache;
@@ -56,9 +57,11 @@ uint64_t plan_tmpfs_size(const Limits *limits);
 
 /* For the parts of the plan. */
 
-/* Adds a unit. Any but the agent's starts no later than the agent's ends, and is stopped when that does. */
 Unit *plan_add_unit(Plan *plan, const PlanInput *input, const char *role, const char *type,
                     const char *purpose);
+/* The unit starts beside the agent's, and is stopped as soon as that begins to end. */
+void plan_start_with_agent(Plan *plan, Unit *unit);
+char *plan_user_name(const char *role, const PlanInput *input);
 /* Adds a service with a user of its own and the confinement that all of them share. */
 Unit *plan_add_service(Plan *plan, const PlanInput *input, const char *role, const char *purpose);
 /* The same for a helper that talks to the network and whose end ends the run. It runs unitbox-ROLE. */

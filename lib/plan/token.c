@@ -14,6 +14,5 @@ void plan_token(Plan *plan, const PlanInput *input) {
     /* malloc overwrites all that is freed; it would skip what goes to its per-thread cache. */
     unit_set_words(unit, "Environment",
                    "GLIBC_TUNABLES=glibc.malloc.perturb=165:glibc.malloc.tcache_count=0");
-    /* Not Requires=: the overlay stage waits for the helper's own word, and can then say why it failed. */
-    unit_set_words(plan->agent, "Wants", unit->name);
+    plan_start_with_agent(plan, unit);
 }

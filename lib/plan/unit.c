@@ -46,17 +46,8 @@ void unit_set_filter(Unit *unit, const char *name, const char *words) {
 }
 
 void unit_set_command(Unit *unit, const char *name, const char *command) {
-    bool privileged = command[0] == '+';
-    json_t *arguments = split_words(command + privileged);
-    const char *bus_name = streq(name, "ExecStart")       ? "ExecStartEx"
-                           : streq(name, "ExecStartPre")  ? "ExecStartPreEx"
-                           : streq(name, "ExecStartPost") ? "ExecStartPostEx"
-                           : streq(name, "ExecStop")      ? "ExecStopEx"
-                                                          : "ExecStopPostEx";
-
-    unit_add(unit, bus_name, "a(sasas)",
-             json_pack("[[Ooo]]", json_array_get(arguments, 0), arguments,
-                       split_words(privileged ? "privileged" : "")),
+    json_t *arguments = split_words(command);
+    unit_add(unit, name, "a(sasb)", json_pack("[[Ooi]]", json_array_get(arguments, 0), arguments, 0),
              xasprintf("%s=%s", name, command));
 }
 
@@ -86,6 +77,26 @@ void unit_set_prefixes(Unit *unit, const char *name, const Prefix *prefixes, siz
 
 void unit_set_fd(Unit *unit, const char *name, int fd) {
     unit_add(unit, name, "h", json_integer(fd), NULL);
+}
+
+json_t *unit_export(const Unit *unit) {
+    json_t *properties = must(json_array());
+
+    for (const Property *property = unit->properties; property < unit->properties + unit->count; property++)
+        json_array_append_new(properties,
+                              json_pack("[ssO]", property->name, property->signature, property->value));
+    return must(json_pack("{ss, so}", "name", unit->name, "properties", properties));
+}
+
+void unit_import(Unit *unit, const json_t *exported) {
+    json_t *property;
+    size_t i;
+
+    *unit = (Unit){.name = xstrdup(json_get_string(exported, "name"))};
+    json_array_foreach (json_object_get(exported, "properties"), i, property)
+        unit_add(unit, json_string_value(json_array_get(property, 0)),
+                 json_string_value(json_array_get(property, 1)), json_incref(json_array_get(property, 2)),
+                 NULL);
 }
 
 void unit_clear(Unit *unit) {

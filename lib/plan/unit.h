@@ -33,7 +33,7 @@ void unit_set_duration(Unit *unit, const char *name, uint64_t usec);
 void unit_set_words(Unit *unit, const char *name, const char *words);
 /* SystemCallFilter and RestrictAddressFamilies: words, after "~" if they are denied. */
 void unit_set_filter(Unit *unit, const char *name, const char *words);
-/* ExecStart and its kin: a path and plain words, after "+" to run it with full privileges. */
+/* ExecStart and its kin: a path and plain words. */
 void unit_set_command(Unit *unit, const char *name, const char *command);
 /* LoadCredential and LoadCredentialEncrypted. */
 void unit_set_credential(Unit *unit, const char *name, const char *id, const char *path);
@@ -41,5 +41,9 @@ void unit_set_credential(Unit *unit, const char *name, const char *id, const cha
 void unit_set_prefixes(Unit *unit, const char *name, const Prefix *prefixes, size_t count);
 /* StandardInputFileDescriptor and its kin. The unit does not own the descriptor. */
 void unit_set_fd(Unit *unit, const char *name, int fd);
+
+/* For a unit that another process starts. The imported one borrows from `exported`. */
+json_t *unit_export(const Unit *unit);
+void unit_import(Unit *unit, const json_t *exported);
 
 void unit_clear(Unit *unit);

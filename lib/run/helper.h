@@ -1,22 +1,23 @@
 #pragma once
 
-/* How a run's helper services (egress, token) get their orders and report back.
+/* How a run's helper services get their orders and report back.
  *
  * A helper's standard input is a channel in which the launcher has left one parcel. It holds:
  *
- *   body        {"ca_key": PEM, "ca_certificate": PEM}, for the proxy; {} for the token helper
+ *   body        {"ca_key": PEM, "ca_certificate": PEM} for the proxy, else {}
  *   "orders"    a file of JSON: "run", "invocation", "policy", "tenant",
  *               "settings" (the policy's [Limits], [Network] and [Credential] sections),
  *               "trust_ca" (the PEM of all TrustCA= files)
  *   "ledger"    for the token helper: an empty file in memory, to list what is yet to be revoked
  *   "status"    a channel to the run's root stages, for the reports below
- *   "tokens"    if the policy has credentials: a channel from the token helper to the proxy, with a message
- *               {"credential": NAME, "token": TEXT} for each token, first and renewed. The proxy starts at
- * the run's first look-up or connection, so messages may wait there for long, or for ever.
+ *   "tokens"    if the policy has credentials: a channel between the token helper and the proxy
  *
- * The command starts only after the token helper is ready. When the command ends, systemd sends each helper
- * SIGTERM, and the run's record waits until "status" is closed. A helper that ends earlier ends the run. One
- * that closes "status" without having reported itself done has failed. */
+ * The proxy starts on demand, finds a message with a "listener" for each socket behind its parcel, and ends
+ * when "status" is shut down or at SIGTERM. The others start with the run, the command waits until they are
+ * ready, and systemd sends them SIGTERM when it ends.
+ *
+ * The run's record waits until "status" is closed. A helper that ends earlier ends the run. One that closes
+ * "status" without having reported itself done has failed. */
 
 #include "audit/audit.h"
 #include "base/channel.h"

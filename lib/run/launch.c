@@ -73,6 +73,8 @@ static int leave_parcel(const Launch *launch, const Wires *wires) {
         {"stdout", wires->far[STDOUT]},
         {"stderr", wires->far[wires->far[STDERR] >= 0 ? STDERR : STDOUT]},
         {"output", launch->request->streams == STREAMS_JOURNAL ? wires->near[STDOUT] : -1},
+        {"to_proxy", wires->near[EGRESS_ORDERS]},
+        {"proxy_input", wires->far[EGRESS_ORDERS]},
         {"egress", wires->near[EGRESS_STATUS]},
         {"token", wires->near[TOKEN_STATUS]},
         {"cache", wires->near[CACHE_STATUS]},
@@ -86,8 +88,9 @@ static int leave_parcel(const Launch *launch, const Wires *wires) {
 static int create_live_file(const Launch *launch) {
     const RunRequest *request = launch->request;
     const struct stat *workspace = &launch->workspace;
-    AUTO_JSON json_t *live = must(
-        json_pack("{sO, so}", "record", launch->record, "settings", policy_export(launch->policy, NULL)));
+    AUTO_JSON json_t *live =
+        must(json_pack("{sO, so, so}", "record", launch->record, "settings",
+                       policy_export(launch->policy, NULL), "proxy", unit_export(launch->plan.egress)));
 
     if (request->streams == STREAMS_TERMINAL)
         json_object_set_new(
@@ -121,7 +124,7 @@ static int start_units(Launch *launch) {
     int r;
 
     /* The units of a run that has just ended linger for a moment; systemd signals when they go. */
-    while ((r = manager_start(launch->bus, &launch->plan)) == -EEXIST) {
+    while ((r = manager_start(launch->bus, launch->plan.units, launch->plan.count - 1)) == -EEXIST) {
         if (name_is_in_use(launch) || now_usec(CLOCK_MONOTONIC) > deadline)
             return fail(r, "the name '%s' is in use by another run", json_get_string(launch->record, "run"));
         while (sd_bus_process(launch->bus, NULL) > 0)
@@ -224,7 +227,6 @@ static int hand_over(Launch *launch, const Wires *wires, int orders_fd) {
 
     unit_set_fd(plan->agent, "StandardInputFileDescriptor", live_fd);
     unit_set_fd(plan->agent, "StandardOutputFileDescriptor", wires->far[LINE]);
-    unit_set_fd(plan->egress, "StandardInputFileDescriptor", wires->far[EGRESS_ORDERS]);
     if (plan->token)
         unit_set_fd(plan->token, "StandardInputFileDescriptor", wires->far[TOKEN_ORDERS]);
     if (plan->cache)

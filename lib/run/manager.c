@@ -89,32 +89,32 @@ static int append_properties(sd_bus_message *message, const Unit *unit) {
     return r < 0 ? r : sd_bus_message_close_container(message);
 }
 
-static int append_plan(sd_bus_message *message, const Plan *plan) {
-    int r = sd_bus_message_append(message, "ss", plan->agent->name, "fail");
-    if (r < 0 || (r = append_properties(message, plan->agent)) < 0)
+static int append_units(sd_bus_message *message, Unit *const *units, size_t count) {
+    int r = sd_bus_message_append(message, "ss", units[0]->name, "fail");
+    if (r < 0 || (r = append_properties(message, units[0])) < 0)
         return r;
 
     r = sd_bus_message_open_container(message, 'a', "(sa(sv))");
-    for (size_t i = 1; r >= 0 && i < plan->count; i++)
+    for (size_t i = 1; r >= 0 && i < count; i++)
         if ((r = sd_bus_message_open_container(message, 'r', "sa(sv)")) >= 0 &&
-            (r = sd_bus_message_append(message, "s", plan->units[i]->name)) >= 0 &&
-            (r = append_properties(message, plan->units[i])) >= 0)
+            (r = sd_bus_message_append(message, "s", units[i]->name)) >= 0 &&
+            (r = append_properties(message, units[i])) >= 0)
             r = sd_bus_message_close_container(message);
     return r < 0 ? r : sd_bus_message_close_container(message);
 }
 
-int manager_start(sd_bus *bus, const Plan *plan) {
+int manager_start(sd_bus *bus, Unit *const *units, size_t count) {
     CLEANUP(sd_bus_message_unrefp) sd_bus_message *message = NULL;
     AUTO_ERROR sd_bus_error error = SD_BUS_ERROR_NULL;
 
     int r = sd_bus_message_new_method_call(bus, &message, DESTINATION, OBJECT, MANAGER, "StartTransientUnit");
-    if (r < 0 || (r = append_plan(message, plan)) < 0)
+    if (r < 0 || (r = append_units(message, units, count)) < 0)
         return fail(r, "cannot build the request to systemd: %m");
 
     r = sd_bus_call(bus, message, 120 * USEC_PER_SEC, &error, NULL);
     if (r < 0)
         return fail(sd_bus_error_has_name(&error, DESTINATION ".UnitExists") ? EEXIST : EIO,
-                    "systemd refused to start the run: %s", explain(&error, r));
+                    "systemd refused to start %s: %s", units[0]->name, explain(&error, r));
     return 0;
 }
 

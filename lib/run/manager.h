@@ -12,8 +12,8 @@
 int manager_connect(sd_bus **ret);
 int manager_get_version(sd_bus *bus, unsigned *ret);
 
-/* Queues the start and returns. -EEXIST if one of the names is in use. */
-int manager_start(sd_bus *bus, const Plan *plan);
+/* Creates the units, queues the start of the first, and returns. -EEXIST if one of the names is in use. */
+int manager_start(sd_bus *bus, Unit *const *units, size_t count);
 /* Queues the stop and returns. A unit that is gone is no error. */
 int manager_stop(sd_bus *bus, const char *unit);
 

@@ -8,6 +8,7 @@
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/text.h"
+#include "rules/name-servers.h"
 #include "run/environment.h"
 #include "run/launch.h"
 #include "run/layers.h"
@@ -115,9 +116,11 @@ int launch_prepare(Launch *launch, const RunRequest *request) {
         .invocation = json_get_string(launch->record, "invocation"),
         .systemd_version = version,
         .secrets = &launch->secrets,
+        .name_servers = name_servers_read(RESOLV_CONF),
         .workspace_device = launch->workspace.st_dev,
     };
     plan_make(&input, &launch->plan);
+    free(input.name_servers.items);
     return 0;
 }
 

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "base/fail.h"
+#include "run/manager.h"
 
 const HelperKind helper_kinds[] = {
     {"egress", "proxy", true},
@@ -20,6 +21,18 @@ int stage_enter_host(const Stage *stage) {
 
 int stage_shelve(const Stage *stage, const json_t *body, const NamedFd *fds) {
     return channel_send(stage->shelf_fd, body, fds, MSG_DONTWAIT);
+}
+
+int stage_start_proxy(const Stage *stage, int input_fd) {
+    CLEANUP(unit_clear) Unit unit;
+    AUTO_BUS sd_bus *bus = NULL;
+
+    unit_import(&unit, json_object_get(stage->live, "proxy"));
+    unit_set_fd(&unit, "StandardInputFileDescriptor", input_fd);
+    int r = manager_connect(&bus);
+    if (r >= 0)
+        r = manager_start(bus, (Unit *[]){&unit}, 1);
+    return r == -EEXIST ? 0 : r;
 }
 
 int stage_init(Stage *stage, const char *name, int flags) {

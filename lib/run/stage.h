@@ -3,8 +3,8 @@
 /* What the stages of a run's unit (init, overlay, finish) share. systemd gives them all the same descriptors
  * and holds those until the unit is gone, so nothing passes through properties, which every user can read.
  *
- * Standard input is the live file: {"record": …, "settings": …, "terminal": {"rows", "columns"},
- * "workspace"}.
+ * Standard input is the live file: "record", "settings", the "proxy" unit, and the "terminal" and
+ * "workspace".
  *
  * Standard output is the "line", a channel whose queue serves as a shelf. The launcher leaves the parcel
  * there. Init and the overlay stage only peek at it; the finish stage takes it, and then whatever the overlay
@@ -15,6 +15,7 @@
  *   "shelf"                      the line's other end
  *   "stdin", "stdout", "stderr"  pipes for the command, unless it gets a terminal
  *   "output"                     for a detached run, the other end of "stdout"
+ *   "to_proxy", "proxy_input"    the two ends of the proxy's standard input
  *   "egress", "token", "cache"   the helpers' status channels
  *
  * The launcher knows that the unit is gone when the line hangs up. */
@@ -54,6 +55,9 @@ int stage_enter_host(const Stage *stage);
 
 /* Leaves members and descriptors for the finish stage. Either may be NULL. */
 int stage_shelve(const Stage *stage, const json_t *body, const NamedFd *fds);
+
+/* Starts the proxy's unit, unless that has been done. `input_fd` is "proxy_input". */
+int stage_start_proxy(const Stage *stage, int input_fd);
 
 /* A helper, by its name in the parcel. The list ends with a NULL name. */
 typedef struct HelperKind {

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .machine import SLOWNESS, output
 
-UNITS = ["unitbox-run-*", "unitbox-egress-*", "unitbox-token-*"]
+UNITS = ["unitbox-run-*", "unitbox-egress-*", "unitbox-token-*", "unitbox-user-*"]
 LOOP_GET_STATUS64 = 0x4C05
 
 

@@ -1,0 +1,3 @@
+foreach name : ['base', 'policy']
+    test(name, executable('test-' + name, name + '.c', dependencies: [lib, cmocka]))
+endforeach

@@ -1,0 +1,123 @@
+"""Every way in which a run can end. After each test, the fixtures check that nothing is left."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from support.machine import SLOWNESS, output, wait_until
+from support.runs import WAITING, start_ready, status, unit_processes
+
+GRACEFUL = ["sh", "-c", "trap 'echo bye; exit 0' TERM HUP; echo ready; while :; do sleep 0.05; done"]
+STUBBORN = ["sh", "-c", "trap '' TERM; echo ready; exec sleep 100"]
+
+
+def ending(unitbox, run):
+    record = status(unitbox, run)
+    return record["status"], record["cause"], record["succeeded"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGUSR1, signal.SIGQUIT])
+def test_signal_reaches_the_command(unitbox, number):
+    process = start_ready(unitbox, "sh", "-c", f"trap 'exit 9' {number.value}; echo ready; "
+                          "while :; do sleep 0.05; done", restore_signals=True,
+                          preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
+    process.send_signal(number)
+    assert process.wait(30) == 9
+
+
+def test_terminated_launcher_is_no_success_even_if_the_command_exits_with_0(unitbox, run_name):
+    process = start_ready(unitbox, "-u", run_name, *GRACEFUL)
+    process.terminate()
+    assert (process.communicate()[0], process.returncode) == ("bye\n", 143)
+    assert ending(unitbox, run_name) == (143, "stopped", False)
+
+
+@pytest.mark.parametrize("stop", [["unitbox", "stop", "{}"], ["systemctl", "stop", "unitbox-run-{}"]])
+def test_stop_is_no_success(unitbox, run_name, stop):
+    process = start_ready(unitbox, "-u", run_name, *GRACEFUL)
+    output(*(word.format(run_name) for word in stop))
+    assert ending(unitbox, run_name) == (143, "stopped", False)
+    assert process.communicate() == ("bye\n", f"unitbox: run {run_name} ended: it was stopped\n")
+    assert (process.returncode, unitbox("stop", run_name).status) == (143, 0)
+
+
+@pytest.mark.everywhere
+def test_killed_launcher_stops_the_run(unitbox, run_name):
+    start_ready(unitbox, "-u", run_name, "sh", "-c", "echo ready; exec sleep 100").kill()
+    assert unitbox("wait", run_name).status == 143
+    assert ending(unitbox, run_name) == (143, "caller-gone", False)
+
+
+def test_command_that_ignores_sigterm_is_killed(unitbox, run_name):
+    timed = start_ready(unitbox, "-p", "RuntimeMaxSec=500ms", *STUBBORN)
+    start_ready(unitbox, "-u", f"{run_name}-a", *STUBBORN).kill()
+    start_ready(unitbox, "-u", f"{run_name}-b", "-p", "RuntimeMaxSec=4s", *STUBBORN)
+    unitbox("stop", f"{run_name}-b")
+    assert (unitbox("wait", f"{run_name}-a").status, timed.wait(30)) == (137, 124)
+    assert ending(unitbox, f"{run_name}-b") == (137, "stopped", False)
+
+
+@pytest.mark.everywhere
+def test_time_limit_is_124_and_explained(unitbox):
+    result = unitbox("run", "-p", "RuntimeMaxSec=300ms", *GRACEFUL)
+    assert result.status == 124 and "time limit (RuntimeMaxSec=300ms)" in result.stderr
+    assert unitbox("run", "-p", "RuntimeMaxSec=1min", "sleep", "0.4").status == 0
+
+
+def test_processes_left_by_the_command_die_with_it(unitbox):
+    result = unitbox("run", "sh", "-c", "(trap '' TERM; exec setsid sleep 100) & echo $!", timeout=4)
+    assert result.status == 0
+    wait_until(lambda: not Path(f"/proc/{int(result.stdout)}").exists())
+
+
+def test_killed_monitor_takes_the_command_with_it(unitbox, run_name):
+    process = start_ready(unitbox, "-u", run_name, *WAITING)
+    os.kill(unit_processes(run_name)["unitbox-monitor"], signal.SIGKILL)
+    assert process.wait(30) == 137
+
+
+def test_run_survives_a_reload_and_a_reexec_of_systemd(unitbox):
+    process = start_ready(unitbox, *WAITING)
+    output("systemctl", "daemon-reload")
+    output("systemctl", "daemon-reexec")
+    assert (process.communicate("still here\n"), process.returncode) == (("still here\n", ""), 0)
+
+
+def test_run_without_a_finish_stage_is_lost_not_successful(unitbox, journal, run_name, write_file):
+    write_file(f"/run/systemd/system/unitbox-run-{run_name}.service.d/a.conf", "[Service]\nExecStopPost=\n")
+    output("systemctl", "daemon-reload")
+    result = unitbox("run", "-u", run_name, "true")
+    assert result.status == 125 and "without a report" in result.stderr
+    assert [entry["UNITBOX_CAUSE"] for entry in journal(run_name, "exit")] == ["lost"]
+
+
+def test_launcher_killed_at_any_moment_leaves_nothing(unitbox, workspace):
+    for step in range(16):
+        process = unitbox.start("run", "--workspace", workspace, "sleep", "100")
+        time.sleep(step * 0.006 * SLOWNESS)
+        process.kill()
+    wait_until(lambda: "running" not in unitbox("list").stdout)
+    state = output("find", "/var/lib/unitbox", "/var/cache/unitbox", "/run/unitbox", "-type", "f").split()
+    assert [path for path in state if not path.startswith((
+        "/run/unitbox/root/", "/var/lib/unitbox/records/", "/var/lib/unitbox/changes/", "/var/cache/unitbox/scratch-",
+        "/var/lib/unitbox/images/", "/var/lib/unitbox/caches/"))] == []
+
+
+def test_flood_of_output_ends_a_detached_run(unitbox):
+    run = unitbox("run", "--detach", "yes", "").stdout.strip()
+    assert unitbox("wait", run, timeout=60).status == 125
+    assert ending(unitbox, run) == (125, "output-limit", False)
+
+
+def test_sweep_removes_old_records_unless_changes_wait(unitbox, run_name, workspace):
+    unitbox("run", "-u", f"{run_name}-old", "true")
+    unitbox("run", "-u", f"{run_name}-new", "true")
+    unitbox("run", "-u", f"{run_name}-kept", "--workspace", workspace, "touch", "file")
+    for age in "old", "kept":
+        os.utime(f"/var/lib/unitbox/records/{status(unitbox, f'{run_name}-{age}')['invocation']}.json", (0, 0))
+    output("systemctl", "start", "unitbox-sweep.service")
+    assert [unitbox("status", f"{run_name}-{age}").status for age in ("old", "new", "kept")] == [1, 0, 0]
+    assert " exit " in unitbox("audit", f"{run_name}-old").stdout

@@ -1,0 +1,93 @@
+"""Runs that are started from a terminal."""
+
+import fcntl
+import os
+import select
+import struct
+import termios
+
+import pytest
+
+from support.machine import SLOWNESS
+
+
+class Terminal:
+    def __init__(self, unitbox, *arguments):
+        self.master, self.slave = os.openpty()
+        self.resize(30, 100)
+        self.modes, self.seen = termios.tcgetattr(self.slave), ""
+        self.process = unitbox.start(
+            "run", *arguments, stdin=self.slave, stdout=self.slave, stderr=self.slave, start_new_session=True,
+            env=dict(os.environ, TERM="xterm"), preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0))
+
+    def resize(self, rows, columns):
+        fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
+
+    def type(self, text):
+        os.write(self.master, text.encode())
+
+    def expect(self, text):
+        while text not in self.seen:
+            assert select.select([self.master], [], [], 10 * SLOWNESS)[0], self.seen
+            self.seen += os.read(self.master, 4096).decode()
+        before, _, self.seen = self.seen.partition(text)
+        return before
+
+    def end(self):
+        status = self.process.wait(30 * SLOWNESS)
+        assert termios.tcgetattr(self.slave) == self.modes
+        os.close(self.master)
+        os.close(self.slave)
+        return status
+
+
+@pytest.mark.everywhere
+def test_command_gets_a_terminal_of_its_own(unitbox):
+    terminal = Terminal(unitbox, "sh", "-c", "tty; echo $TERM >/dev/tty; stty size; ls /dev/pts | xargs; "
+                        "stat -Lc %d /dev/stdin >/dev/stdout; read line; echo got $line; exit 4")
+    terminal.expect("/dev/pts/0\r\nxterm\r\n30 100\r\n0 ptmx\r\n")
+    assert int(terminal.expect("\r\n")) != os.fstat(terminal.slave).st_dev
+    terminal.type("hello\r")
+    terminal.expect("got hello")
+    assert terminal.end() == 4
+
+
+def test_resize_and_ctrl_c_reach_the_program(unitbox):
+    terminal = Terminal(unitbox, "sh", "-c", "trap 'stty size' WINCH; trap 'echo caught; exit 0' INT; "
+                        "echo ready; while :; do sleep 0.05; done")
+    terminal.expect("ready")
+    terminal.resize(50, 132)
+    terminal.expect("50 132")
+    terminal.type("\x03")
+    terminal.expect("caught")
+    assert terminal.end() == 0
+
+
+def test_ctrl_c_reaches_the_whole_job_through_pipes(unitbox):
+    terminal = Terminal(unitbox, "--pipe", "sh", "-c", "trap : INT; test -t 1 || echo piped; "
+                        "sh -c 'echo ready; exec sleep 100'; echo child $?")
+    terminal.expect("piped\r\nready")
+    terminal.type("\x03")
+    terminal.expect("child 130")
+    assert terminal.end() == 0
+
+
+def test_escape_keys_stop_a_program_that_takes_every_key(unitbox):
+    terminal = Terminal(unitbox, "sh", "-c", "stty raw; echo ready; exec sleep 100")
+    terminal.expect("ready")
+    terminal.type("\x1d" * 3)
+    assert terminal.end() == 143
+
+
+def test_program_cannot_type_into_its_terminal(unitbox):
+    terminal = Terminal(unitbox, "python3", "-c", "import fcntl, termios\n"
+                        "print(len(fcntl.ioctl(0, termios.TIOCGWINSZ, bytes(8))))\n"
+                        "fcntl.ioctl(0, termios.TIOCSTI, b'x')")
+    terminal.expect("8\r\n")
+    terminal.expect("Operation not permitted")
+    assert terminal.end() == 1
+
+
+def test_terminal_on_request_ends_with_the_input(unitbox):
+    result = unitbox("run", "-t", "sh", "-c", "test -t 0 && wc -c", input="abc")
+    assert (result.status, result.stdout) == (0, "abc3\n")
