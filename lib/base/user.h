@@ -1,9 +1,33 @@
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/json.h"
 
 /* The range from which systemd takes dynamic users. No login has one of these. */
 static inline bool uid_is_dynamic(uint64_t uid) {
     return uid >= 61184 && uid <= 65519;
 }
+
+/* Someone on whose behalf a root process works. All zeroes is root. */
+typedef struct Caller {
+    uid_t uid;
+    gid_t gid;
+    gid_t *groups;
+    size_t n_groups;
+} Caller;
+
+/* Whoever connected the socket, as the kernel recorded it then. */
+int caller_from_socket(int fd, Caller *ret);
+bool caller_is_in_group(const Caller *caller, gid_t gid);
+void caller_clear(Caller *caller);
+
+/* The members "caller", "caller_group" and "caller_groups" of a record. */
+void caller_to_json(const Caller *caller, json_t *object);
+Caller caller_from_json(const json_t *object);
+
+/* Until caller_leave(), the kernel checks every access against the caller's rights and no capability counts.
+ * The real user stays root, so the caller cannot signal or trace the process. Both do nothing for root, and
+ * abort if they fail. They keep errno and the failure message. */
+void caller_enter(const Caller *caller);
+void caller_leave(const Caller *caller);

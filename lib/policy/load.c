@@ -25,7 +25,7 @@ typedef struct Loader {
 static int load_file(Loader *loader, const char *path);
 
 static bool names_a_file(const char *reference) {
-    return strchr(reference, '/') || text_ends_with(reference, SUFFIX);
+    return strchr(reference, '/') || text_ends_with(reference, SUFFIX) || text_ends_with(reference, ".agent");
 }
 
 static int locate(const Loader *loader, const char *reference, const char *folder, char **ret) {
@@ -72,8 +72,12 @@ static int handle_setting(const Setting *setting, void *userdata) {
     if (setting->key && (!setting->section || streq(setting->section, "Policy"))) {
         if (streq(setting->key, "Include"))
             return include(loader, setting);
-        /* A profile's description is not that of the policy that includes it. */
-        if (streq(setting->key, "Description") && (loader->depth > 1 || loader->in_defaults))
+        bool grants = streq(setting->key, "AllowUsers") || streq(setting->key, "AllowGroups");
+        if (grants && loader->in_defaults && loader->depth == 1)
+            return fail(EINVAL, "%s: %s= belongs in each policy that it is meant for", setting->origin,
+                        setting->key);
+        /* What a policy is, and who may start it, does not pass to one that includes it. */
+        if ((grants || streq(setting->key, "Description")) && (loader->depth > 1 || loader->in_defaults))
             return 0;
     }
     return policy_apply(loader->policy, setting);
@@ -154,8 +158,8 @@ int policy_load(const PolicySource *source, Policy **ret) {
 
     const char *slash = strrchr(source->policy, '/');
     AUTO_FREE char *name = text_escape(slash ? slash + 1 : source->policy);
-    if (text_ends_with(name, SUFFIX))
-        name[strlen(name) - strlen(SUFFIX)] = 0;
+    if (text_ends_with(name, SUFFIX) || text_ends_with(name, ".agent"))
+        *strrchr(name, '.') = 0;
 
     CLEANUP(policy_freep) Policy *policy = policy_new(name, source->tenant);
     Loader loader = {

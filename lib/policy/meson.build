@@ -1,5 +1,5 @@
 lib_sources += files(
-    'cache.c', 'credential.c', 'credential-types.c', 'filesystem.c', 'limits.c', 'load.c', 'network.c', 'policy.c',
+    'agent.c', 'cache.c', 'credential.c', 'credential-types.c', 'filesystem.c', 'limits.c', 'load.c', 'network.c', 'policy.c',
     'process.c', 'section.c', 'syntax.c', 'system-calls.c',
 )
 

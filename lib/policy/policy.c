@@ -8,20 +8,38 @@ static int key_include(Policy *policy, const Setting *setting, void *field) {
     return fail(EINVAL, "nothing can be included here");
 }
 
+static int key_accounts(Policy *policy, const Setting *setting, void *field) {
+    const Strv *names = field;
+    size_t first = names->count;
+
+    int r = key_words(policy, setting, field);
+    for (size_t i = first; r >= 0 && i < names->count; i++)
+        if (!*names->items[i] || strpbrk(names->items[i], ",:*/"))
+            return fail(EINVAL, "'%s' is not a name or a number; put blanks between several",
+                        names->items[i]);
+    return r;
+}
+
 static void *open_policy(Policy *policy, const Setting *setting) {
     return policy;
 }
 
 static void describe_policy(const Policy *policy, json_t *object) {
     describe_string(object, "Description", policy->description);
+    describe_words(object, "AllowUsers", &policy->allow_users);
+    describe_words(object, "AllowGroups", &policy->allow_groups);
 }
 
 static void clear_policy(Policy *policy) {
     free(policy->description);
+    strv_clear(&policy->allow_users);
+    strv_clear(&policy->allow_groups);
 }
 
 static const Key policy_keys[] = {
     {"Description", key_string, offsetof(Policy, description)},
+    {"AllowUsers", key_accounts, offsetof(Policy, allow_users)},
+    {"AllowGroups", key_accounts, offsetof(Policy, allow_groups)},
     /* The loader takes it; it is here to be suggested. */
     {"Include", key_include, 0},
     {NULL},
@@ -36,8 +54,9 @@ static const Section policy_section = {
 };
 
 static const Section *const sections[] = {
-    &policy_section,  &process_section,    &limits_section, &filesystem_section,
-    &network_section, &credential_section, &cache_section,  NULL,
+    &policy_section,     &process_section, &limits_section,
+    &filesystem_section, &network_section, &credential_section,
+    &cache_section,      &agent_section,   NULL,
 };
 
 Policy *policy_new(const char *name, const char *tenant) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/quantity.h"
+#include "policy/agent.h"
 #include "policy/cache.h"
 #include "policy/credential.h"
 #include "policy/filesystem.h"
@@ -17,10 +18,12 @@
 struct Policy {
     char *name;
     char *description;
+    Strv allow_users, allow_groups; /* who besides root may start it */
     char *tenant;
     char *tenant_needed_by; /* the origin of a ${TENANT} that had no tenant to stand for */
     size_t n_rules;
 
+    AgentPolicy agent;
     ProcessPolicy process;
     Limits limits;
     FilesystemPolicy filesystem;

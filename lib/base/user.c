@@ -1,0 +1,79 @@
+#include "base/user.h"
+
+#include <grp.h>
+#include <stdio.h>
+#include <sys/socket.h>
+
+#include "base/alloc.h"
+#include "base/fail.h"
+
+int caller_from_socket(int fd, Caller *ret) {
+    struct ucred peer;
+    socklen_t size = sizeof(peer), groups_size = 0;
+
+    *ret = (Caller){.uid = (uid_t)-1};
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0 ||
+        (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, NULL, &groups_size) < 0 && errno != ERANGE))
+        return fail(errno, "cannot tell who is calling: %m");
+
+    AUTO_FREE gid_t *groups = xcalloc(groups_size, 1);
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, groups, &groups_size) < 0)
+        return fail(errno, "cannot tell the caller's groups: %m");
+    *ret = (Caller){peer.uid, peer.gid, TAKE(groups), groups_size / sizeof(gid_t)};
+    return 0;
+}
+
+bool caller_is_in_group(const Caller *caller, gid_t gid) {
+    for (size_t i = 0; i < caller->n_groups; i++)
+        if (caller->groups[i] == gid)
+            return true;
+    return caller->gid == gid;
+}
+
+void caller_clear(Caller *caller) {
+    free(TAKE(caller->groups));
+    caller->n_groups = 0;
+}
+
+void caller_to_json(const Caller *caller, json_t *object) {
+    json_put_number(object, "caller", caller->uid);
+    if (caller->uid == 0)
+        return;
+
+    json_t *groups = must(json_array());
+    for (size_t i = 0; i < caller->n_groups; i++)
+        json_array_append_new(groups, json_integer(caller->groups[i]));
+    json_put_number(object, "caller_group", caller->gid);
+    json_object_set_new(object, "caller_groups", groups);
+}
+
+Caller caller_from_json(const json_t *object) {
+    const json_t *groups = json_object_get(object, "caller_groups");
+    Caller caller = {(uid_t)json_get_number(object, "caller"), (gid_t)json_get_number(object, "caller_group"),
+                     xcalloc(json_array_size(groups), sizeof(gid_t)), json_array_size(groups)};
+
+    for (size_t i = 0; i < caller.n_groups; i++)
+        caller.groups[i] = (gid_t)json_integer_value(json_array_get(groups, i));
+    return caller;
+}
+
+static void insist(bool done) {
+    if (!done) {
+        perror("unitbox: cannot change user");
+        abort();
+    }
+}
+
+void caller_enter(const Caller *caller) {
+    if (caller->uid != 0)
+        insist(setgroups(caller->n_groups, caller->groups) == 0 && setegid(caller->gid) == 0 &&
+               seteuid(caller->uid) == 0);
+}
+
+void caller_leave(const Caller *caller) {
+    int saved = errno;
+
+    if (caller->uid != 0)
+        insist(seteuid(0) == 0 && setegid(0) == 0 && setgroups(0, NULL) == 0);
+    errno = saved;
+}
