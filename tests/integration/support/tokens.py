@@ -1,0 +1,138 @@
+"""What the tests of credentials share: a policy's frame, a small OAuth2 issuer, and a run to talk to."""
+
+import base64
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import textwrap
+import time
+from urllib.parse import parse_qsl
+
+import pytest
+from cryptography.hazmat.primitives import serialization
+
+from .machine import SLOWNESS, wait_until
+from .server import Response
+
+OAUTH2 = """
+    Type=oauth2
+    TokenURL=https://auth.test/token
+    RevokeURL=https://auth.test/revoke
+    ClientID=agent
+    Secret=client
+    Scope=read
+    Variable=TOKEN
+    Allow=GET api.test/v1/
+"""
+CALL = 'curl -sS -H "Authorization: Bearer $TOKEN" https://api.test/v1/things'
+
+
+@pytest.fixture
+def credential(policy, ca):
+    """credential(text, …): a policy for servers on loopback that goes on with [Credential main]."""
+    def write(*texts):
+        return policy(f"[Network]\nAllowPrivate=127.0.0.0/8\nTrustCA={ca.path}\n[Credential main]\n"
+                      + "\n".join(map(textwrap.dedent, texts)))
+
+    return write
+
+
+@pytest.fixture
+def shell(unitbox, run_name):
+    """shell(policy, script, option…) runs a script under the name `run_name`."""
+    def run(path, script, *options):
+        return unitbox("run", "-q", "-u", run_name, "--policy", path, *options, "sh", "-ec", script)
+
+    return run
+
+
+@pytest.fixture
+def session(unitbox, run_name):
+    """session(policy): a running shell. .ask(line) gives the line that it prints, .end() its result."""
+    def start(path):
+        return Session(unitbox.start("run", "-u", run_name, "--policy", path, "sh"))
+
+    return start
+
+
+class Session:
+    def __init__(self, process):
+        self.process = process
+        assert self.ask("echo up") == "up", process.stderr.read()
+
+    def ask(self, line):
+        self.process.stdin.write(f'echo "$({line})" | tr "\\n" " "; echo\n')
+        self.process.stdin.flush()
+        return self.process.stdout.readline().strip()
+
+    def end(self):
+        _, errors = self.process.communicate(timeout=30 * SLOWNESS)
+        return self.process.returncode, errors
+
+
+def form(request):
+    return dict(parse_qsl(request.body.decode()))
+
+
+def bearer(request):
+    return request.headers.get("Authorization", "").removeprefix("Bearer ")
+
+
+def basic(request):
+    return base64.b64decode(request.headers.get("Authorization", "").removeprefix("Basic ")).decode()
+
+
+def pem(key):
+    return key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8,
+                             serialization.NoEncryption()).decode()
+
+
+def results(entries):
+    return [entry["UNITBOX_RESULT"] for entry in entries]
+
+
+class Issuer:
+    """Serves /token and /revoke. Replies in `script[path]` go first; `extra` is merged into a token's."""
+
+    def __init__(self, secret):
+        self.secret, self.lifetime, self.extra = secret, 600, {}
+        self.script = {"/token": [], "/revoke": []}
+        self.expiry = {}
+
+    def __call__(self, request):
+        if self.script[request.path]:
+            return self.script[request.path].pop(0)
+        if basic(request) != f"agent:{self.secret}":
+            return Response(401, {"error": "invalid_client"})
+        if request.path == "/revoke":
+            self.expiry[form(request)["token"]] = 0
+            return Response(200)
+        token = f"token/{os.urandom(16).hex()}"
+        self.expiry[token] = time.monotonic() + self.lifetime
+        return Response(200, {"access_token": token, "token_type": "Bearer", "expires_in": self.lifetime}
+                        | self.extra)
+
+    def live(self):
+        return [token for token, expiry in self.expiry.items() if expiry > time.monotonic()]
+
+    def api(self, request):
+        return Response(200, "ok\n") if bearer(request) in self.live() else Response(401, "dead\n")
+
+
+@contextlib.contextmanager
+def daemon(command, address, port, **options):
+    """Runs a server from when it listens to the end of the block."""
+    def listens():
+        assert process.poll() is None, f"{command[0]} has ended"
+        with socket.socket() as probe:
+            return probe.connect_ex((address, port)) == 0
+
+    process = subprocess.Popen(command, stdin=subprocess.DEVNULL, **options)
+    try:
+        wait_until(listens, 60)
+        yield process
+    finally:
+        process.send_signal(signal.SIGINT)  # On SIGTERM, PostgreSQL waits for its clients.
+        process.wait(30)
