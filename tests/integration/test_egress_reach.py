@@ -1,0 +1,150 @@
+"""How the proxy finds servers: DNS, the address guard, a company proxy, and ports of the loopback."""
+
+import contextlib
+import socket
+import threading
+import urllib.request
+
+import pytest
+from support.machine import output
+from support.network import daemon, granting, listens, python, tcp_server
+from support.server import Server, answer_ok
+
+
+@pytest.fixture
+def name_server(write_file):
+    """The host's DNS server. It has `addresses` for each name, and notes what it is `asked`."""
+    def serve():
+        while (received := listener.recvfrom(512))[0]:
+            query, peer = received
+            labels, at = [], 12
+            while query[at]:
+                labels.append(query[at + 1:at + 1 + query[at]].decode())
+                at += 1 + query[at]
+            serve.asked.append(name := ".".join(labels).lower())
+            found = serve.addresses.get(name, []) if query[at + 2] == 1 else []
+            answers = b"".join(b"\xc0\x0c\0\1\0\1\0\0\0\0\0\4" + socket.inet_aton(a) for a in found)
+            listener.sendto(query[:2] + b"\x81\x80\0\1\0" + bytes([len(found), 0, 0, 0, 0])
+                            + query[12:at + 5] + answers, peer)
+
+    serve.asked, serve.addresses = [], {}
+    write_file("/etc/resolv.conf", "nameserver 127.0.0.9\n")
+    write_file("/etc/nsswitch.conf", open("/etc/nsswitch.conf").read().replace("hosts: files", "hosts: files dns"))
+    with socket.socket(type=socket.SOCK_DGRAM) as listener:
+        listener.bind(("127.0.0.9", 53))
+        thread = threading.Thread(target=serve)
+        thread.start()
+        yield serve
+        listener.sendto(b"", ("127.0.0.9", 53))
+        thread.join()
+
+
+def test_only_allowed_names_are_looked_up(unitbox, name_server, serve, ca):
+    server = serve("real.test", identity=ca.issue("api.test"))
+    name_server.addresses["api.test"] = [server.address]
+    result = unitbox("run", *granting(ca, "Allow=*.wild.test", "Allow=api.test"), "sh", "-c", """
+        getent hosts secret-data.evil.test; RES_OPTIONS=use-vc getent hosts secret-data.api.test
+        getent hosts unused.wild.test; RES_OPTIONS=use-vc getent hosts api.test
+        curl -sS https://api.test/ https://missing.wild.test/""")
+    assert result.stdout.split()[:5] == ["198.18.0.1", "unused.wild.test", "198.18.0.2", "api.test", "ok"]
+    assert "cannot resolve the name" in result.stdout
+    assert set(name_server.asked) == {"api.test", "missing.wild.test"}
+
+
+def test_the_next_address_is_tried(unitbox, host, ca):
+    for address in "127.1.200.1", "127.1.200.2", "::1":
+        host("api.test", address)
+    rules = granting(ca, "Allow=https://api.test:8443", "AllowPrivate=::1")
+    # The first refuses; the second, with its queue full, stays silent.
+    with socket.create_server(("127.1.200.2", 8443), backlog=0) as silent, \
+            socket.create_connection(silent.getsockname()), \
+            contextlib.closing(Server("::1", 8443, answer_ok, ca.issue("api.test").server_context())):
+        assert unitbox("run", *rules, "curl", "-sS", "https://api.test:8443/").stdout == "ok\n"
+
+
+def test_private_and_own_addresses_need_a_grant(unitbox, host, serve):
+    output("ip", "address", "add", "11.0.0.1/32", "dev", "lo")
+    try:
+        host("own.test", "11.0.0.1")
+        servers = serve("own.test", tls=False), serve("inner.test", tls=False)
+        rules = ["-pAllow=http://*.test", "-pAllow=http://11.0.0.1"]
+        command = ["curl", "-sS", "http://own.test", "http://inner.test", "http://11.0.0.1"]
+
+        refused = unitbox("run", *rules, *command).stdout.splitlines()
+        assert "this host's own. To allow it, add AllowPrivate=11.0.0.1" in refused[0]
+        assert f"private. To allow it, add AllowPrivate={servers[1].address}" in refused[1]
+        assert refused[2] == refused[0]
+        assert [server.connections for server in servers] == [0, 0]
+
+        rules.append(f"-pAllowPrivate=11.0.0.1 {servers[1].address}")
+        assert unitbox("run", *rules, *command).stdout == "ok\n" * 3
+        assert unitbox("run", *rules, "-pDeny=11.0.0.1", *command[:3]).stdout.endswith("forbids it.\n")
+    finally:
+        output("ip", "address", "delete", "11.0.0.1/32", "dev", "lo")
+
+
+def test_the_made_up_addresses_can_be_moved(unitbox, serve, ca):
+    serve("api.test")
+    result = unitbox("run", *granting(ca, "Allow=api.test", "AddressRange=11.22.0.0/16"),
+                     "curl", "-sS", "-w", "%{remote_ip}", "https://api.test/")
+    assert result.stdout == "ok\n11.22.0.1"
+
+
+def test_only_named_ports_cross_the_loopback(unitbox):
+    def greet(connection):
+        connection.sendall(b"host")
+
+    with tcp_server("127.0.0.1", 7001, greet), tcp_server("::1", 7002, greet), \
+            tcp_server("127.0.0.1", 7003, greet):
+        run = unitbox.start("run", "-pHostPort=7001 7002:7102", "-pPublish=7005:8000", *python("""
+            for port in 7001, 7102, 7002, 7003:
+                try:
+                    print(socket.create_connection(("localhost", port)).recv(4).decode(), end=" ")
+                except ConnectionRefusedError:
+                    print("closed", end=" ")
+            server, unpublished = (socket.create_server(("127.0.0.1", port)) for port in (8000, 8001))
+            print(socket.socket().connect_ex(("127.0.0.1", 8001)))
+            with server.accept()[0] as connection:
+                connection.recv(999)
+                connection.sendall(b"HTTP/1.0 200 OK\\r\\n\\r\\ninside")
+            input()
+        """))
+        assert run.stdout.readline() == "host host closed closed 0\n"
+        assert urllib.request.urlopen("http://127.0.0.1:7005/", timeout=20).read() == b"inside"
+        assert not listens("127.0.0.1", 8000) and not listens("127.0.0.1", 8001)
+        run.communicate("\n", timeout=30)
+        assert run.returncode == 0
+
+        taken = unitbox("run", "-pPublish=7003", "true")
+        assert taken.status == 125 and "7003" in taken.stderr
+
+
+@pytest.mark.clients
+def test_company_proxy(unitbox, serve, host, ca, secret, folder, journal, run_name):
+    for name in "api.test", "direct.test":
+        serve(name)
+    serve("plain.test", tls=False)
+    host("private.test", "127.2.0.1")
+    log = folder / "log"
+    (folder / "conf").write_text(f'Listen 127.3.0.1\nPort 3128\nBasicAuth robot open-sesame\n'
+                                 f'LogFile "{log}"\nLogLevel Connect\n')
+    rules = granting(ca, "Allow=GET *.test/yes", "Allow=http://plain.test", "Allow=tcp://db.test:7",
+                     "Deny=denied.test", "UpstreamProxy=http://127.3.0.1:3128",
+                     "UpstreamProxyExcept=direct.test", "UpstreamProxySecret=company")
+
+    with daemon("127.3.0.1", 3128, "tinyproxy", "-d", "-c", folder / "conf"), \
+            tcp_server(host("db.test"), 7, lambda connection: connection.sendall(b"first\n")):
+        secret("company", "robot:open-sesame\n")
+        result = unitbox("run", "-u", run_name, *rules, "bash", "-c", """
+            c() { curl -s -o /dev/null -w "%{http_code}\\n" "$@"; }
+            for name in api direct denied private; do c https://$name.test/yes; done
+            c https://other.test/no; c http://plain.test/; head -n 1 </dev/tcp/db.test/7""")
+        assert result.stdout.split() == ["200", "200", "000", "403", "403", "200", "first"]
+        asked = [line.split("CONNECT ")[-1].split()[0] for line in log.read_text().splitlines()
+                 if "Request (" in line]
+        assert asked == ["api.test:443", "plain.test:80", "db.test:7"]
+        assert "sesame" not in str(journal(run_name))
+
+        secret("company", "robot:wrong")
+        wrong = unitbox("run", *rules, "curl", "-s", "https://api.test/yes")
+        assert "UpstreamProxy=: it answered CONNECT with 40" in wrong.stdout
