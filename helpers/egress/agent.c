@@ -59,9 +59,11 @@ static Need step(Stream *stream) {
         explain_handshake(agent);
     if (!stream->handshaking && !agent->session)
         agent->session = choose_session(agent);
-    if (!agent->session)
-        return stream->wire.input_end ? NEED_CLOSING : NEED_INPUT;
-    return agent->session->type->step(agent->session);
+    if (agent->session)
+        return agent->session->type->step(agent->session);
+    if (stream->wire.input_end)
+        stream->wire.output_end = END_CLEAN;
+    return stream->wire.input_end ? NEED_CLOSING : NEED_INPUT;
 }
 
 static void finish(Stream *stream) {
@@ -69,8 +71,7 @@ static void finish(Stream *stream) {
 
     if (agent->session)
         agent->session->type->free(agent->session);
-    /* A failed handshake leaves an alert to deliver. */
-    stream_close(stream, stream->end_sent || stream->handshaking);
+    stream_close(stream, stream->end_sent);
     LIST_REMOVE(agent, link);
     agent->proxy->n_connections--;
     free(agent);

@@ -256,7 +256,7 @@ def test_if_the_proxy_dies_nothing_gets_out(unitbox, host, ca, journal, run_name
                 first.recv(1)
             except ConnectionResetError:
                 print("reset")
-            print(socket.create_connection(address, 0.2).recv(6))
+            sys.stdout.buffer.write(socket.create_connection(address, 0.2).recv(6))
         """))
         assert run.stdout.readline() == "hello\n"
         os.kill(proxy_pid(run_name), signal.SIGKILL)

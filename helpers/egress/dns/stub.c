@@ -46,13 +46,19 @@ static ns_rcode refuse(Proxy *proxy, const Question *question, const Rule *rule,
     return ns_r_nxdomain;
 }
 
-/* Programs ask for the names of their peers and for their own address all the time, and mean nothing by it.
- */
-static bool is_idle_question(const Proxy *proxy, const Question *question) {
-    AUTO_FREE char *reversed = xstrdup(question->name);
+static bool is_allowed(const Proxy *proxy, const char *name) {
+    const Rule *const *allow = proxy->allow;
+
+    while (*allow && !rule_matches_host(*allow, name))
+        allow++;
+    return *allow;
+}
+
+static bool asks_for_own_name(const Proxy *proxy, const char *name) {
+    AUTO_FREE char *reversed = xstrdup(name);
     Address address;
 
-    if (question->type != ns_t_ptr || !text_ends_with(reversed, ".in-addr.arpa"))
+    if (!text_ends_with(reversed, ".in-addr.arpa"))
         return false;
     reversed[strlen(reversed) - strlen(".in-addr.arpa")] = 0;
     if (!address_parse(reversed, &address) || address.family != AF_INET)
@@ -61,20 +67,28 @@ static bool is_idle_question(const Proxy *proxy, const Question *question) {
     return address.bytes[0] == 127 || hosts_find_address(&proxy->hosts, &address);
 }
 
-static ns_rcode judge(Proxy *proxy, const Question *question, const Host **ret) {
-    const RuleList *deny = &proxy->policy->network.deny;
-    const Rule *const *allow = proxy->allow;
+/* Programs ask in passing for the name of a made-up address, or for "_https._tcp" below an allowed name. They
+ * do well without an answer, and no rule would give them one. */
+static bool is_idle_question(const Proxy *proxy, const Question *question) {
+    const char *name = question->name;
 
+    if (question->type == ns_t_ptr)
+        return asks_for_own_name(proxy, name);
+    while (*name == '_' && strchr(name, '.'))
+        name = strchr(name, '.') + 1;
+    return name > question->name && question->type != ns_t_a && question->type != ns_t_aaaa &&
+           is_allowed(proxy, name);
+}
+
+static ns_rcode judge(Proxy *proxy, const Question *question, const Host **ret) {
     if (!host_name_is_valid(question->name))
         return refuse(proxy, question, NULL, "it is not a host name");
     if (is_idle_question(proxy, question))
         return ns_r_nxdomain;
 
     /* With no scheme and no port, only a denial of the whole host matches. */
-    const Rule *denial = rule_list_match(deny, &(Target){.host = question->name});
-    while (*allow && !rule_matches_host(*allow, question->name))
-        allow++;
-    if (denial || !*allow)
+    const Rule *denial = rule_list_match(&proxy->policy->network.deny, &(Target){.host = question->name});
+    if (denial || !is_allowed(proxy, question->name))
         return refuse(proxy, question, denial, NULL);
 
     if (question->type != ns_t_a || question->class != ns_c_in)

@@ -142,6 +142,21 @@ static int check_authority(Head *request, const Target *target, const char *auth
     return 0;
 }
 
+/* apt sends "/./" for a flat repository. No server means anything by it. */
+static const char *drop_single_dots(Head *request, const char *path) {
+    if (!strstr(path, "/./"))
+        return path;
+
+    char *plain = head_store(request, path, strlen(path)), *end = plain;
+    while (*path)
+        if (text_after(path, "/./"))
+            path += 2;
+        else
+            *end++ = *path++;
+    *end = 0;
+    return plain;
+}
+
 static int settle_target(Head *request, Target *target) {
     const char *scheme = scheme_name(target->scheme), *path = request->path;
     size_t length = strlen(scheme);
@@ -151,9 +166,10 @@ static int settle_target(Head *request, Target *target) {
         const char *authority = path + length + 3, *slash = strchrnul(authority, '/');
         if ((r = check_authority(request, target, authority, (size_t)(slash - authority))) < 0)
             return r;
-        path = request->path = *slash ? slash : "/";
+        path = *slash ? slash : "/";
     }
 
+    request->path = path = drop_single_dots(request, path);
     target->path = path[0] == '/' ? path : NULL;
     if (strlen(path) > PATH_SIZE_MAX)
         return fail(ENAMETOOLONG, "its path is longer than %s", format_size(PATH_SIZE_MAX).text);

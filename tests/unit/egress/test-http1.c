@@ -17,6 +17,7 @@ static const char *const passed[][2] = {
     {"GET /ok/@a%2Fb//c;d=e?x=%20&y=../z? HTTP/1.1\r\nHost: API.test:443\r\nx-ODD_name: a\tb\r\nA: 1\r\nA: "
      "\xff\r\nB: \r\n\r\n"},
     {POST "Content-Length: 2\r\n\r\nhi"},
+    {"GET /./ok/././a HTTP/1.1\r\n" HOST "\r\n", GET "\r\n"},
     {POST "X-HTTP-Method-Override: GET\r\nContent-Length: 0\r\n\r\n"},
     {"\r\nGET https://api.test/ok/a HTTP/1.0\r\n\r\n", GET "\r\n"},
     {"GET /ok/a HTTP/1.1\r\nA:  b  \r\nHost: api.test.\r\n\r\n", GET "A: b\r\n\r\n"},

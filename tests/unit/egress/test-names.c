@@ -51,6 +51,18 @@ static void test_answers(void **state) {
     assert_string_equal(ask(rig, "other.test", ns_t_txt).text, "denied");
 }
 
+static void test_idle_questions_are_not_reported(void **state) {
+    AUTO_RIG *rig = rig_new(RIG_POLICY, false, false);
+
+    assert_string_equal(ask(rig, "_https._tcp.api.test", ns_t_srv).text, "denied");
+    assert_string_equal(ask(rig, "1.0.18.198.in-addr.arpa", ns_t_ptr).text, "denied");
+    assert_string_equal(ask(rig, "_https._tcp.other.test", ns_t_srv).text, "denied");
+
+    AUTO_JSON json_t *notes = ledger_notes(rig->proxy.ledger);
+    assert_int_equal(json_array_size(notes), 1);
+    assert_has(json_string_value(json_array_get(notes, 0)), "other.test");
+}
+
 static void test_a_full_range_keeps_its_meanings(void **state) {
     AUTO_RIG *rig = rig_new(RIG_POLICY "AddressRange=11.0.0.0/24\n", false, false);
 
@@ -141,8 +153,11 @@ static void test_odd_hellos(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_answers),    cmocka_unit_test(test_a_full_range_keeps_its_meanings),
-        cmocka_unit_test(test_routes),     cmocka_unit_test(test_a_hello_reads_the_same_however_split),
+        cmocka_unit_test(test_answers),
+        cmocka_unit_test(test_a_full_range_keeps_its_meanings),
+        cmocka_unit_test(test_idle_questions_are_not_reported),
+        cmocka_unit_test(test_routes),
+        cmocka_unit_test(test_a_hello_reads_the_same_however_split),
         cmocka_unit_test(test_odd_hellos),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
