@@ -43,8 +43,9 @@ static bool is_genuine(const json_t *entry, const char *uid, const char *unit) {
 
     /* journald misses the unit of a process that has already gone. */
     AUTO_FREE char *proxy = xasprintf("unitbox-egress-%s.service", run),
-                   *token = xasprintf("unitbox-token-%s.service", run);
-    return !unit || streq(unit, proxy) || streq(unit, token);
+                   *token = xasprintf("unitbox-token-%s.service", run),
+                   *cache = xasprintf("unitbox-cache-%s.service", run);
+    return !unit || streq(unit, proxy) || streq(unit, token) || streq(unit, cache);
 }
 
 static void add_field(json_t *entry, const char *name, const char *value) {

@@ -14,6 +14,7 @@
 
 typedef struct Place {
     bool needed;
+    bool left; /* a folder was renamed from here, and the overlay will not show it in two places */
     bool replayed;  /* its children are what the layer held, not what differs from the host */
     uint32_t first; /* on the first of several hard links: the one that has been written, from 1 */
 } Place;
@@ -48,25 +49,35 @@ static bool is_wanted(const Restore *restore, uint32_t index) {
            (step->verdict != VERDICT_NONE && step->verdict != VERDICT_DONE);
 }
 
+static bool is_applied(const Restore *restore, uint32_t index) {
+    return !(restore->changes->entries[index].flags & ENTRY_SAME) &&
+           (restore->changes->applied[index] || restore->review->steps[index].verdict == VERDICT_DONE);
+}
+
 static int plan(Restore *restore) {
     const Changes *changes = restore->changes;
     uint32_t count = (uint32_t)changes->header.n_entries;
-    bool pending = false, applied = false;
+    bool renames = false;
 
-    for (uint32_t i = 0; i < count; i++)
-        if ((changes->entries[i].flags & ENTRY_MOVED) && !S_ISDIR(changes->entries[i].new.mode))
-            *(changes->applied[i] || restore->review->steps[i].verdict == VERDICT_DONE ? &applied
-                                                                                       : &pending) = true;
-    if (pending && applied)
-        return fail(EBUSY, "the folders that it renamed are applied in part; apply the rest first");
+    for (uint32_t i = 0; i < count; i++) {
+        if (!(changes->entries[i].flags & ENTRY_MOVED))
+            continue;
+        if (S_ISDIR(changes->entries[i].new.mode))
+            restore->places[changes->entries[i].source].left = true;
+        else
+            renames |= !is_applied(restore, i);
+    }
 
     for (uint32_t i = changes->header.n_trees; i < count; i++) {
         const Entry *entry = &changes->entries[i];
+        Place *place = &restore->places[i];
+        bool below_replayed = restore->places[entry->parent].replayed;
 
-        restore->places[i].replayed =
-            pending && S_ISDIR(entry->new.mode) && !is_in_place(entry) &&
-            ((entry->flags & ENTRY_MOVED) || restore->places[entry->parent].replayed);
-        restore->places[i].needed = is_wanted(restore, i);
+        place->replayed = renames && S_ISDIR(entry->new.mode) && !is_in_place(entry) &&
+                          ((entry->flags & ENTRY_MOVED) || place->left || below_replayed);
+        place->needed = is_wanted(restore, i);
+        if (below_replayed && changes->applied[i] && is_applied(restore, i))
+            return fail(EBUSY, "the folders that it renamed are applied in part; apply the rest first");
     }
     for (uint32_t i = count; i-- > changes->header.n_trees;) {
         const Entry *parent = &changes->entries[changes->entries[i].parent];

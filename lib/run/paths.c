@@ -140,7 +140,7 @@ int paths_prepare(void) {
         return 0;
 
     /* This loads the driver, without which systemd could not resolve DeviceAllow=block-loop. */
-    AUTO_CLOSE int loop = open("/dev/loop-control", O_RDONLY | O_CLOEXEC);
+    __attribute__((unused)) AUTO_CLOSE int loop = open("/dev/loop-control", O_RDONLY | O_CLOEXEC);
 
     mode_t mask = umask(0022);
     r = mkdir_parents(AT_FDCWD, SKELETON_DIR, 0755);
