@@ -115,7 +115,7 @@ static int load_patch(Review *review, uint32_t index, Patch *patch) {
     if (r >= 0 && (entry->flags & ENTRY_MOVED))
         r = load_from_host(review, entry->source, new);
     else if (r >= 0 && has_contents(new->mode) && new->size <= DIFF_TEXT_MAX &&
-             !(entry->flags & ENTRY_OMITTED))
+             !(entry->flags & (ENTRY_OMITTED | ENTRY_PRIVATE)))
         r = content_read(review->changes, entry, &new->text);
     if (r < 0)
         return r;

@@ -102,8 +102,9 @@ static void guard_entry(Host *host, Guard *guards, uint32_t index) {
 
     /* Deleting a hook or a setting changes what the host does, unless its folder goes too. */
     bool folder_stays = S_ISDIR(changes->entries[entry->parent].new.mode);
-    guard->covers = above->covers || (folder_stays && (guard->covers || is_acted_on(host, above, index)));
-    guard->withheld = guard->covers && !is_inert(changes, above, index);
+    guard->covers = above->covers || (folder_stays && (guard->linked_to || is_acted_on(host, above, index)));
+    guard->withheld = guard->covers &&
+                      (!is_inert(changes, above, index) || (guard->linked_to && !S_ISDIR(entry->new.mode)));
 
     bool repository =
         strcasecmp(name, ".git") == 0 || (S_ISDIR(entry->new.mode) && looks_like_git(host, index));
@@ -161,7 +162,7 @@ static void chase_path(Chase *chase, const char *path) {
         uint32_t index = entry_find(changes, 0, next);
         if (index != NO_ENTRY &&
             (S_ISLNK(changes->entries[index].new.mode) || S_ISLNK(changes->entries[index].old.mode)))
-            chase->guards[index].covers = true;
+            chase->guards[index].linked_to = true;
 
         AUTO_CLOSE int fd = tree_open(chase->host->roots[0], next, O_PATH | O_NOFOLLOW);
         ssize_t n = fd < 0 ? -1 : readlinkat(fd, "", target, sizeof(target) - 1);
@@ -175,7 +176,7 @@ static void chase_path(Chase *chase, const char *path) {
 
     uint32_t index = entry_find(changes, 0, at);
     if (index != NO_ENTRY && index != 0)
-        chase->guards[index].covers = true;
+        chase->guards[index].linked_to = true;
     chase_links_in(chase, chase->host->roots[0], at);
 }
 

@@ -7,9 +7,10 @@
 
 typedef struct Guard {
     bool withheld;
-    bool in_git; /* a git folder, or in one */
-    bool covers; /* all below it is withheld */
-    bool data;   /* git's references and their logs, whose names mean nothing */
+    bool in_git;    /* a git folder, or in one */
+    bool covers;    /* all below it is withheld */
+    bool linked_to; /* the host's hooks or settings lead to it */
+    bool data;      /* git's references and their logs, whose names mean nothing */
 } Guard;
 
 /* Fills in one Guard for each entry. They start zeroed. */

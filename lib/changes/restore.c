@@ -14,7 +14,7 @@
 
 typedef struct Place {
     bool needed;
-    bool left; /* a folder was renamed from here, and the overlay will not show it in two places */
+    bool left;      /* a folder was renamed from here, and the overlay will not show it in two places */
     bool replayed;  /* its children are what the layer held, not what differs from the host */
     uint32_t first; /* on the first of several hard links: the one that has been written, from 1 */
 } Place;
@@ -143,8 +143,11 @@ static int restore_file(Restore *restore, uint32_t index, int dir_fd, const char
             return fail(errno, "%m");
     } else
         r = content_make_node(restore->changes, entry, dir_fd, name);
-    if (r >= 0 &&
-        fchownat(dir_fd, name, restore->request->owner, restore->request->group, AT_SYMLINK_NOFOLLOW) < 0)
+
+    bool private = entry->flags & ENTRY_PRIVATE;
+    if (r >= 0 && fchownat(dir_fd, name, private ? entry->owner : restore->request->owner,
+                           private && entry->group != (uint32_t)-1 ? entry->group : restore->request->group,
+                           AT_SYMLINK_NOFOLLOW) < 0)
         return fail(errno, "%m");
     return r;
 }

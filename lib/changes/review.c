@@ -10,16 +10,11 @@
 #include "changes/select.h"
 #include "changes/tree.h"
 
-static const struct {
-    const char *name, *reason;
-} verdicts[] = {
-    [VERDICT_NONE] = {NULL, NULL},
-    [VERDICT_READY] = {"ready", NULL},
-    [VERDICT_DONE] = {"done", NULL},
-    [VERDICT_WITHHELD] = {"withheld", "the host would act on it by itself"},
-    [VERDICT_HIDDEN] = {"hidden", "it would replace a file that was hidden from the run"},
-    [VERDICT_DEVICE] = {"device", "devices are never made"},
-    [VERDICT_WAITING] = {"waiting", "it depends on a change that is withheld"},
+static const char *const verdicts[] = {
+    [VERDICT_WITHHELD] = "the host would act on it by itself",
+    [VERDICT_HIDDEN] = "it would replace or move what the run could not see",
+    [VERDICT_DEVICE] = "devices are never made",
+    [VERDICT_WAITING] = "it depends on a change that is withheld",
 };
 
 static const char *const conflicts[] = {
@@ -33,12 +28,8 @@ static const char *const conflicts[] = {
         "its contents were not kept: they lay too deep, or the host moved them during the run",
 };
 
-const char *verdict_name(Verdict verdict) {
-    return verdicts[verdict].name;
-}
-
 const char *verdict_reason(Verdict verdict) {
-    return verdicts[verdict].reason;
+    return verdicts[verdict];
 }
 
 const char *conflict_reason(Conflict conflict) {

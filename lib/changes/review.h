@@ -71,7 +71,6 @@ char *stray_label(const Review *review, size_t number);
 /* Whether nobody has touched a file between two looks. A link made or removed elsewhere moves its ctime. */
 bool state_is_unchanged(const FileState *then, const FileState *now, bool may_be_linked);
 
-/* A word for programs, and words for people. NULL for what needs no remark. */
-const char *verdict_name(Verdict verdict);
+/* NULL for what needs no remark. */
 const char *verdict_reason(Verdict verdict);
 const char *conflict_reason(Conflict conflict);

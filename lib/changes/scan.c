@@ -35,6 +35,7 @@ typedef struct Scan {
 typedef struct Folder {
     uint32_t index;
     const SealTree *tree;
+    struct stat agent; /* the layer's root, which is the agent's */
     char *path, *below_path;
     int upper_fd, old_fd, below_fd; /* -1 if there is none; below_fd also if it is old_fd */
     bool in_place;                  /* "below" is "old" */
@@ -123,6 +124,20 @@ static int read_layer_marks(Scan *scan, const Folder *folder) {
     return n < 0 && errno != ENODATA ? fail(errno, "cannot read the overlay's attributes: %m") : 0;
 }
 
+/* `user` is a folder of that user's and group's; `bits` are as for others. */
+static bool may_access(const struct stat *user, const struct stat *st, mode_t bits) {
+    return st->st_uid == user->st_uid ||
+           (~st->st_mode & (st->st_gid == user->st_gid ? bits << 3 : bits)) == 0;
+}
+
+/* An agent can rename a folder that it cannot read. Moving its files one by one would uncover them. */
+static bool is_closed_to_owner(const Folder *folder, int fd) {
+    struct stat root, st;
+
+    return fd >= 0 && (fstat(folder->tree->host_fd, &root) < 0 || fstat(fd, &st) < 0 ||
+                       !may_access(&root, &st, S_IROTH | S_IXOTH));
+}
+
 static int folder_open(Scan *scan, Folder *folder) {
     Entry *entry = &scan->changes->entries[folder->index];
     int r = 0;
@@ -133,38 +148,34 @@ static int folder_open(Scan *scan, Folder *folder) {
     }
     if (r >= 0 && S_ISDIR(entry->old.mode) && !(entry->flags & ENTRY_HIDDEN))
         r = open_if_present(folder->tree->host_fd, folder->path, &folder->old_fd);
-    if (r < 0 || !S_ISDIR(entry->new.mode))
+    if (r < 0)
         return r;
 
-    folder->below_path = find_below(scan, folder->index);
+    folder->below_path = S_ISDIR(entry->new.mode) ? find_below(scan, folder->index) : NULL;
     folder->in_place = folder->below_path && streq(folder->below_path, folder->path);
-    if (!folder->below_path || folder->in_place)
+    if (folder->in_place)
         return 0;
+    if (folder->below_path)
+        r = open_if_present(folder->tree->host_fd, folder->below_path, &folder->below_fd);
 
-    r = open_if_present(folder->tree->host_fd, folder->below_path, &folder->below_fd);
-    if (folder->below_fd >= 0)
+    if (is_closed_to_owner(folder, folder->old_fd) || is_closed_to_owner(folder, folder->below_fd)) {
+        entry->flags =
+            (entry->flags & ~(uint32_t)ENTRY_MOVED) | ENTRY_HIDDEN | (entry->new.mode ? 0 : ENTRY_SAME);
+        closep(&folder->old_fd);
+        closep(&folder->below_fd);
+    } else if (folder->below_fd >= 0)
         entry->flags |= ENTRY_MOVED;
     else if (scan->notes[folder->index].redirect)
         entry->flags |= ENTRY_OMITTED; /* the host has since taken the renamed folder away */
     return r;
 }
 
-/* Whether the agent was kept from `name`: by Hide=, or by being a folder that the workspace's owner cannot
- * read. Root can, but what root finds there must not end up in the owner's store. */
-static bool is_hidden(const Folder *folder, int dir_fd, const char *path, const char *name, uint32_t mode) {
-    struct stat st, root;
+static bool is_hidden(const Folder *folder, const char *path, const char *name, uint32_t mode) {
+    if (!mode || !folder->tree->hide || folder->tree->hide->count == 0)
+        return false;
 
-    if (!mode)
-        return false;
-    if (folder->tree->hide && folder->tree->hide->count > 0) {
-        AUTO_FREE char *full = streq(path, ".") ? xstrdup(name) : xasprintf("%s/%s", path, name);
-        if (hide_matches(folder->tree->hide, full, S_ISDIR(mode)))
-            return true;
-    }
-    if (!S_ISDIR(mode) || (mode & S_IROTH) || folder->in_place)
-        return false;
-    return fstatat(dir_fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0 || fstat(folder->tree->host_fd, &root) < 0 ||
-           (root.st_uid != 0 && st.st_uid != root.st_uid && !(st.st_gid == root.st_gid && (mode & S_IRGRP)));
+    AUTO_FREE char *full = streq(path, ".") ? xstrdup(name) : xasprintf("%s/%s", path, name);
+    return hide_matches(folder->tree->hide, full, S_ISDIR(mode));
 }
 
 /* Opening a file for writing copies it to the layer, whether or not anything is written. */
@@ -187,13 +198,18 @@ static int read_new_state(const Folder *folder, const char *name, Entry *entry) 
         entry->flags |= ENTRY_IN_LAYER;
         if (!S_ISCHR(st.st_mode) || st.st_rdev != 0)
             entry->new = file_state(&st);
+        if (S_ISREG(st.st_mode) && !may_access(&folder->agent, &st, S_IROTH)) {
+            entry->flags |= ENTRY_PRIVATE;
+            entry->owner = st.st_uid;
+            entry->group = st.st_gid == folder->agent.st_gid ? (uint32_t)-1 : st.st_gid;
+        }
         return 0;
     }
     if (folder->upper_fd >= 0 && errno != ENOENT)
         return fail(errno, "cannot look at %s: %m", name);
 
     int r = tree_stat(folder->below_fd, name, &entry->new);
-    if (is_hidden(folder, folder->below_fd, folder->below_path, name, entry->new.mode))
+    if (is_hidden(folder, folder->below_path, name, entry->new.mode))
         entry->new = (FileState){0};
     if (entry->new.mode)
         entry->flags |= ENTRY_MOVED;
@@ -214,7 +230,7 @@ static int scan_name(Scan *scan, const Folder *folder, const char *name) {
         return r;
 
     if ((scan->changes->entries[folder->index].flags & ENTRY_HIDDEN) ||
-        is_hidden(folder, folder->old_fd, folder->path, name, entry.old.mode))
+        is_hidden(folder, folder->path, name, entry.old.mode))
         entry.flags |= ENTRY_HIDDEN;
     if (!entry.new.mode && (!entry.old.mode || (entry.flags & ENTRY_HIDDEN)))
         entry.flags |= ENTRY_SAME;
@@ -263,7 +279,7 @@ static int scan_folder(Scan *scan, uint32_t index) {
         .below_fd = -1,
     };
 
-    int r = folder_open(scan, &folder);
+    int r = fstat(folder.tree->upper_fd, &folder.agent) < 0 ? fail(errno, "%m") : folder_open(scan, &folder);
     const int listed[] = {folder.upper_fd, folder.in_place ? -1 : folder.old_fd, folder.below_fd};
     for (size_t i = 0; r >= 0 && i < ELEMENTS(listed); i++)
         if (listed[i] >= 0)

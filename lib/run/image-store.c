@@ -64,6 +64,9 @@ static int remove_image(int store_fd, const char *digest, bool with_names) {
             return 0;
         r = tree_remove(store_fd, names.items[i]);
     }
+
+    AUTO_FREE char *link = xasprintf(IMAGE_DEVICE_LINK, digest);
+    unlink(link);
     return r < 0 ? r : tree_remove(store_fd, digest);
 }
 

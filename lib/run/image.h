@@ -8,6 +8,8 @@
 #include "config.h"
 
 #define IMAGES_DIR STATE_DIR "/images"
+/* By digest: a link to the loop device that last had an image. */
+#define IMAGE_DEVICE_LINK RUNTIME_DIR "/%s"
 
 /* "squashfs" or "erofs", as mount(2) calls them. Fails for anything else, and for an image that is cut short.
  */

@@ -1,14 +1,21 @@
 """diff, apply and discard."""
 
+import contextlib
+import fcntl
 import json
 import os
 import pty
 import re
+import shutil
+import struct
 import subprocess
 
 import pytest
 from support import trees
+from support.machine import output, wait_until
 from support.sandbox import Sandbox
+
+EXT4_IOC_SHUTDOWN, WITHOUT_FLUSHING = 0x8004587D, 2
 
 
 @pytest.fixture
@@ -16,16 +23,26 @@ def box(unitbox, workspace, run_name):
     return Sandbox(unitbox, workspace, run_name)
 
 
-@pytest.fixture
-def small_disk(folder):
-    """An ext4 of 8 MiB that belongs to tester."""
-    image, path = folder / "disk.img", folder / "disk"
-    path.mkdir()
-    subprocess.run(["mke2fs", "-qt", "ext4", "-m0", image, "8M"], check=True, capture_output=True)
+@contextlib.contextmanager
+def mounted(image, path):
     subprocess.run(["mount", "-o", "loop", image, path], check=True)
-    subprocess.run(["chown", "tester:", path], check=True)
-    yield path
-    subprocess.run(["umount", path], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", "-l", path], check=True)
+
+
+def make_disk(folder, size):
+    subprocess.run(["mke2fs", "-qt", "ext4", "-m0", "-Elazy_journal_init", folder / "disk.img", size],
+                   check=True, capture_output=True)
+    return folder / "disk.img"
+
+
+@pytest.fixture
+def small_disk(folder, workspace):
+    with mounted(make_disk(folder, "8M"), workspace):
+        shutil.chown(workspace, "tester", "tester")
+        yield
 
 
 def on_terminal(*command, **environment):
@@ -33,8 +50,8 @@ def on_terminal(*command, **environment):
     subprocess.run(command, stdin=terminal, stdout=terminal, check=True,
                    env={**os.environ, "TERM": "xterm", **environment})
     os.close(terminal)
-    with open(reader, "rb", 0) as output:
-        return output.read(65536).decode()
+    with open(reader, "rb", 0) as shown:
+        return shown.read(65536).decode()
 
 
 def test_git_accepts_the_patch(box, folder):
@@ -105,6 +122,7 @@ def test_changes_apply_acts_only_on_success(box):
 
 
 @pytest.mark.parametrize("when", ["during", "after"])
+@pytest.mark.everywhere
 def test_conflicts(box, when):
     box.host("mkdir deleted renamed parent swapped outside; for f in edited removed vanished "
              "untouched both deleted/old renamed/old swapped/file; do echo old >$f; done;"
@@ -143,8 +161,23 @@ def test_conflicts_outlast_continue(box, unitbox):
     assert box.apply(status=1)["conflicts"] == {"file"}
 
 
-def test_full_disk(unitbox, small_disk, run_name):
-    box = Sandbox(unitbox, small_disk, run_name)
+def test_kept_changes_survive_a_power_cut(box, folder):
+    disk, state = make_disk(folder, "4G"), "/var/lib/unitbox"
+    os.makedirs(state, exist_ok=True)
+    with mounted(disk, state):
+        box.run("echo new >file")
+        root = os.open(state, os.O_RDONLY)
+        fcntl.ioctl(root, EXT4_IOC_SHUTDOWN, struct.pack("I", WITHOUT_FLUSHING))
+        os.close(root)
+    shutil.rmtree("/run/unitbox/live")
+    wait_until(lambda: not output("losetup", "-j", disk))
+
+    with mounted(disk, state):
+        box.apply()
+    assert box.read("file") == "new\n"
+
+
+def test_full_disk(box, small_disk):
     box.host("echo old >a; echo old >z; head -c 4M /dev/zero >ballast")
     before = trees.describe(box.path)
     box.run("echo new | tee a z; head -c 4M /dev/urandom >big")
@@ -194,6 +227,20 @@ def test_replaced_file_is_open_to_the_same_people(box):
     box.run("echo new >record", "--changes", "apply")
     assert os.getxattr(box.path / "record", "system.posix_acl_access") == acl
     assert (box.path / "record").stat().st_gid == 4242 and box.read("record") == "new\n"
+
+
+def test_renaming_uncovers_nothing(box):
+    box.host("mkdir mine around")
+    subprocess.run("mkdir -m700 closed around/closed; echo secret | tee key closed/file around/closed/file;"
+                   "chmod 600 key", shell=True, cwd=box.path, check=True, stdout=subprocess.DEVNULL)
+    search = "grep -rs secret . || true"
+    box.run("mv key renamed; rmdir mine; mv closed mine; mv around moved")
+    assert "secret" not in box.verb("diff", "renamed", "mine", "moved").stdout
+    assert box.run(search, "--continue", box.name).stdout == ""
+
+    box.apply("--force", "--include-withheld")
+    assert box.host(search) == ""
+    assert box.read("renamed") == box.read("closed/file") == box.read("around/closed/file") == "secret\n"
 
 
 def test_what_the_host_would_run_is_withheld(box):

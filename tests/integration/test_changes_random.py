@@ -51,6 +51,7 @@ def test_apply_equals_direct_work(pair, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.everywhere
 def test_continued_runs_applied_in_parts(pair, seed):
     box, copy = pair
     for part in range(3):

@@ -116,7 +116,7 @@ def test_installs_on_the_host_base_are_gone_afterwards(unitbox, workspace, write
 
     result = unitbox("run", "--workspace", workspace, "-p", "WritableBase=yes", "sh", "-c", f"""
         /usr/bin/python3 -m pip -q install --no-index --break-system-packages --no-user {wheel} &
-        npm install -g --offline --no-audit --no-update-notifier . >&2 && wait && hello
+        npm install -g --install-links --offline --no-audit --no-update-notifier . >&2 && wait && hello
         /usr/bin/python3 -c 'import hello; print(hello.__file__)'; cat {private}""")
     assert result.stdout.startswith("from npm\n/usr/local/lib/python3"), result.stderr
     assert "Permission denied" in result.stderr and "secret" not in result.stdout

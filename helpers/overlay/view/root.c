@@ -15,7 +15,7 @@
 /* Runs that mount one device share its file system, and so its cache. A link says which device had the image.
  */
 static int attach_image(const char *digest, int image_fd, char **ret_device) {
-    AUTO_FREE char *link = xasprintf(RUNTIME_DIR "/%s", digest), *device = realpath(link, NULL);
+    AUTO_FREE char *link = xasprintf(IMAGE_DEVICE_LINK, digest), *device = realpath(link, NULL);
     struct loop_info64 info;
     struct stat st;
 

@@ -14,7 +14,7 @@ import stat
 import sys
 
 NAMES = [b"a", b"b", b"c", b"d", b"e f", b"-x", b"\xff\xfe", b"new\nline", b"\x1b[2J", b"\xc3\xa9",
-         b".wh.a", b"n" * 255]
+         b".wh.a"]
 
 
 def _list(root):
@@ -86,13 +86,16 @@ def _step(rng, hard_links):
     files = [path for path, info in found.items() if stat.S_ISREG(info.st_mode)]
     new = os.path.join(rng.choice([b"", *folders]), rng.choice(NAMES))
     file, folder = rng.choice(files or [b"none"]), rng.choice(folders or [b"none"])
-    one, other = (rng.choice([*found] or [b"none"]) for _ in range(2))
+    # An overlay cannot rename a folder whose path is longer than 256 bytes; mv would copy it.
+    short = [path for path in found if len(path) < 200]
+    one, other = (rng.choice(short or [b"none"]) for _ in range(2))
     second_folder = rng.choice(folders or [b"none"])
     data = b"".join(b"%d\n" % rng.randrange(9) for _ in range(rng.choice([0, 3, 30, 3000])))
     offset, mode = rng.choice([0, 5, 70000, 900000]), rng.randrange(0o100)
 
     actions = [
         (8, lambda: _write(new, data, "xb")),
+        (1, lambda: _write(new + b"n" * 247, data, "xb")),
         (7, lambda: os.mkdir(new)),
         (2, lambda: _write(file, data, "wb")),
         (2, lambda: _write(file, data, "r+b", offset)),

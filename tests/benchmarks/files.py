@@ -1,0 +1,99 @@
+"""What a workspace costs: at the start, in diff and apply, and while compiling."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from harness import in_turns, timed
+
+EDIT = "for file in 0/?; do echo $$ >>$file; done"
+BUILD = "meson setup -Dtests=false build && ninja -C build"
+SOURCES = ["generators", "helpers", "lib", "policies", "units", "meson.build", "meson_options.txt"]
+
+
+def hand_over(path):
+    subprocess.run(["chown", "-R", "tester:", path], check=True)
+    os.sync()
+    return path
+
+
+def make_tree(path, count):
+    for number in range(count):
+        folder = path / str(number // 100)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / str(number % 100)).write_text("line\n" * 20)
+    return hand_over(path)
+
+
+def run(workspace, *arguments):
+    return timed("unitbox", "run", "-q", "-u", "bench", "--workspace", workspace, *arguments)
+
+
+def after_edit(workspace, verb):
+    def measure_once():
+        run(workspace, "sh", "-c", EDIT)()
+        seconds = timed("unitbox", verb, "bench")()
+        if verb != "apply":
+            timed("unitbox", "discard", "bench")()
+        return seconds
+
+    return measure_once
+
+
+def measure_tree_size(report, folder):
+    small, large = make_tree(folder / "small", 10), make_tree(folder / "large", 100_000)
+
+    figures = in_turns(40, run(large, "true"), run(small, "true"), pause=0.05)
+    report.ratio("Start in 100,000 files, to 10", *figures, at_most=1.1)
+    figures = in_turns(10, run(large, "-p", "Hide=.env", "true"), run(large, "true"), pause=0.05)
+    report.ratio("Start in 100,000 files with `Hide=`, to without", *figures)
+    for verb in "diff", "apply":
+        figures = in_turns(30, after_edit(large, verb), after_edit(small, verb))
+        report.ratio(f"`{verb}` of 10 edits in 100,000 files, to in 10", *figures, at_most=1.1)
+
+
+def measure_large_change(report, folder):
+    source, empty = make_tree(folder / "source", 10_000), folder / "empty"
+
+    def fresh():
+        shutil.rmtree(empty, ignore_errors=True)
+        empty.mkdir()
+        return hand_over(empty)
+
+    def apply():
+        run(fresh(), "-p", f"ReadOnly={source}", "cp", "-rT", source, ".")()
+        return timed("unitbox", "apply", "bench")()
+
+    def copy():
+        return timed("sh", "-c", f"cp -aT {source} {fresh()} && sync -f {empty}")()
+
+    report.ratio("`apply` of 10,000 new files, to `cp -a` and `sync -f`", *in_turns(5, apply, copy, warm_up=1))
+
+
+def measure_compiling(report, folder):
+    project = folder / "project"
+    project.mkdir()
+    subprocess.run(["cp", "-r", *SOURCES, project], check=True)
+    hand_over(project)
+
+    def outside():
+        seconds = timed("sh", "-c", BUILD, cwd=project, user="tester", group="tester",
+                        env={"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8"})()
+        shutil.rmtree(project / "build")
+        return seconds
+
+    def inside():
+        seconds = run(project, "sh", "-c", BUILD)()
+        timed("unitbox", "discard", "bench")()
+        return seconds
+
+    report.ratio("Compiling unitbox inside, to outside", *in_turns(5, inside, outside, warm_up=0), at_most=1.1)
+
+
+def measure(report):
+    for part in measure_tree_size, measure_large_change, measure_compiling:
+        with tempfile.TemporaryDirectory(dir="/srv") as folder:
+            os.chmod(folder, 0o755)
+            part(report, Path(folder))
