@@ -36,7 +36,7 @@ static void print_report(const KeptRequest *request, const json_t *report, bool 
 static int run(Call *call) {
     AUTO_JSON json_t *record = NULL, *report = must(json_object());
     CLEANUP(audit_freep) Audit *audit = NULL;
-    KeptRequest request = {.by = call->caller};
+    KeptRequest request = {.caller = &(Caller){.uid = call->caller}};
     bool as_json = false;
 
     int r = call_parse(

@@ -19,6 +19,7 @@
 static int seal(Stage *stage, Shelf *shelf, int scratch_fd, int workspace_fd) {
     const json_t *record = stage->record;
     AUTO_CLOSE int git_fd = shelf_take_fd(shelf, "git");
+    CLEANUP(caller_clear) Caller caller = caller_from_json(record);
     ChangesSummary summary;
 
     AUTO_CLOSE int upper = open_resolved(scratch_fd, SCRATCH_UPPER, O_PATH, 0);
@@ -33,6 +34,7 @@ static int seal(Stage *stage, Shelf *shelf, int scratch_fd, int workspace_fd) {
                   {git_upper, git_fd, json_get_string(shelf->notes, "git_folder")}},
         .n_trees = git_fd < 0 ? 1 : 2,
         .started_usec = json_get_number(shelf->notes, "changes_since") ?: json_get_number(record, "started"),
+        .caller = &caller,
         .dir_fd = kept,
         .name = json_get_string(record, "invocation"),
     };
@@ -48,13 +50,11 @@ static void note_paths(json_t *record, const json_t *items, const char *title) {
 }
 
 static int apply(Stage *stage) {
+    CLEANUP(caller_clear) Caller caller = caller_from_json(stage->record);
     AUTO_JSON json_t *report = must(json_object());
 
-    /* This stage is root, and must not write for a caller who is not. */
-    if (json_get_number(stage->record, "caller") != 0)
-        return fail(EPERM, "only `unitbox apply` can apply its changes");
-
-    int r = kept_apply(&(KeptRequest){.record = stage->record, .audit = stage->audit}, report);
+    int r =
+        kept_apply(&(KeptRequest){.record = stage->record, .audit = stage->audit, .caller = &caller}, report);
     note_paths(stage->record, json_object_get(report, r < 0 ? "conflicts" : "withheld"),
                r < 0 ? "conflict" : "withheld");
     return r < 0 ? fail_context(r, "its changes were not applied") : 0;

@@ -156,7 +156,7 @@ static const char *status_name(const Patch *patch) {
 
 /* What a patch cannot say. git and patch(1) pass over such lines. */
 static void remark(const Diff *diff, const char *path, const char *text, const char *detail) {
-    AUTO_FREE char *quoted = path_quote("", path);
+    AUTO_FREE char *quoted = patch_quote("", path);
 
     fprintf(diff->out, "%s# %s: %s%s%s\n", diff->colour ? COLOUR_YELLOW : "", quoted, text, detail,
             diff->colour ? COLOUR_OFF : "");
@@ -195,8 +195,8 @@ static void show_patch(const Diff *diff, const Patch *patch) {
 }
 
 static void show_stat(const Diff *diff, const Patch *patch) {
-    AUTO_FREE char *path = path_quote("", patch->path),
-                   *from = patch->renamed_from ? path_quote("", patch->renamed_from) : NULL;
+    AUTO_FREE char *path = patch_quote("", patch->path),
+                   *from = patch->renamed_from ? patch_quote("", patch->renamed_from) : NULL;
     AUTO_FREE char *removed = xasprintf("-%zu", patch->old.lines.n_changed);
     uint32_t mode = patch->new.mode ?: patch->old.mode;
 

@@ -44,12 +44,16 @@ static int refuse_tracked(void *context, const char *tracked) {
                   : 0;
 }
 
-/* -1 if the run will not see it. */
-static int open_git_folder(const Search *search, int dir_fd, bool is_folder) {
+/* Any error but -EACCES means that the run will not see it either. */
+static int open_git_folder(const Search *search, bool is_folder) {
     const Mask *mask = search->mask;
     AUTO_FREE char *pointer = NULL;
     char target[PATH_MAX] = "";
 
+    AUTO_CLOSE int dir_fd =
+        tree_open(mask->host_fd, *search->project ? search->project : ".", O_PATH | O_DIRECTORY);
+    if (dir_fd < 0)
+        return dir_fd;
     if (is_folder)
         return tree_open(dir_fd, ".git", O_PATH | O_DIRECTORY);
     if (!*search->project && mask->worktree_fd >= 0)
@@ -61,7 +65,7 @@ static int open_git_folder(const Search *search, int dir_fd, bool is_folder) {
     AUTO_FREE char *path = *named != '/'                       ? xasprintf("%s%s", search->project, named)
                            : path_is_within(named, mask->path) ? xasprintf(".%s", named + strlen(mask->path))
                                                                : NULL;
-    return path ? open_resolved(mask->lower_fd, path, O_PATH | O_DIRECTORY, RESOLVE_BENEATH) : -1;
+    return path ? open_resolved(mask->host_fd, path, O_PATH | O_DIRECTORY, RESOLVE_BENEATH) : -1;
 }
 
 static int visit(void *context, int dir_fd, const char *path, const char *name, bool is_folder) {
@@ -76,9 +80,11 @@ static int visit(void *context, int dir_fd, const char *path, const char *name, 
 
     AUTO_FREE char *project = xstrndup(path, (size_t)(name - path));
     search->project = project;
-    AUTO_CLOSE int git_fd = open_git_folder(search, dir_fd, is_folder);
-    int r = git_fd < 0 ? 0 : git_each_tracked(git_fd, refuse_tracked, search);
-    return r < 0 ? r : 1;
+    caller_enter(search->mask->caller);
+    AUTO_CLOSE int git_fd = open_git_folder(search, is_folder);
+    int r = git_fd >= 0 ? git_each_tracked(git_fd, refuse_tracked, search) : git_fd == -EACCES ? git_fd : 0;
+    caller_leave(search->mask->caller);
+    return r == -EACCES ? fail(r, "cannot tell what git tracks: %m") : r < 0 ? r : 1;
 }
 
 /* The folders above a whiteout are what the run sees, so they have to look like the host's. */

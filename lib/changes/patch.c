@@ -23,7 +23,7 @@ void patch_clear(Patch *patch) {
     lines_clear(&patch->new.lines);
 }
 
-char *path_quote(const char *prefix, const char *path) {
+char *patch_quote(const char *prefix, const char *path) {
     if (text_is_printable(path) && !strpbrk(path, "\"\\"))
         return xasprintf("%s%s", prefix, path);
 
@@ -139,11 +139,11 @@ void patch_write(const Patch *patch, FILE *out, bool colour) {
     const Printer *printer = &(Printer){out, colour};
     const Version *old = &patch->old, *new = &patch->new;
     const char *path = patch->path + (*patch->path == '/');
-    AUTO_FREE char *a = path_quote("a/", patch->renamed_from ?: path), *b = path_quote("b/", path);
+    AUTO_FREE char *a = patch_quote("a/", patch->renamed_from ?: path), *b = patch_quote("b/", path);
 
     put(printer, COLOUR_BOLD, "diff --git %s %s", a, b);
     if (patch->renamed_from) {
-        AUTO_FREE char *from = path_quote("", patch->renamed_from), *to = path_quote("", path);
+        AUTO_FREE char *from = patch_quote("", patch->renamed_from), *to = patch_quote("", path);
         put(printer, COLOUR_BOLD, "similarity index 100%%");
         put(printer, COLOUR_BOLD, "rename from %s", from);
         put(printer, COLOUR_BOLD, "rename to %s", to);

@@ -24,7 +24,7 @@ void patch_clear(Patch *patch);
 void patch_write(const Patch *patch, FILE *out, bool colour);
 
 /* `prefix` and `path` as one word, in C's quotes if it needs them. */
-char *path_quote(const char *prefix, const char *path);
+char *patch_quote(const char *prefix, const char *path);
 
 #define COLOUR_BOLD "\033[1m"
 #define COLOUR_RED "\033[31m"

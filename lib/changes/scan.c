@@ -35,10 +35,12 @@ typedef struct Scan {
 typedef struct Folder {
     uint32_t index;
     const SealTree *tree;
+    const Caller *caller;
     struct stat agent; /* the layer's root, which is the agent's */
     char *path, *below_path;
     int upper_fd, old_fd, below_fd; /* -1 if there is none; below_fd also if it is old_fd */
     bool in_place;                  /* "below" is "old" */
+    bool denied;                    /* the caller may not look into one of them */
 } Folder;
 
 static void scan_clear(Scan *scan) {
@@ -104,11 +106,21 @@ static char *find_below(const Scan *scan, uint32_t index) {
     return path;
 }
 
-static int open_if_present(int root_fd, const char *path, int *ret_fd) {
-    int fd = tree_open(root_fd, path, O_RDONLY | O_DIRECTORY);
+static int open_as_caller(const Folder *folder, int dir_fd, const char *path, int flags) {
+    caller_enter(folder->caller);
+    int fd = tree_open(dir_fd, path, flags);
+    caller_leave(folder->caller);
+    return fd;
+}
+
+static int open_on_host(Folder *folder, const char *path, int *ret_fd) {
+    /* The dot asks for the right to search it, too. */
+    AUTO_FREE char *inside = xasprintf("%s/.", path);
+    int fd = open_as_caller(folder, folder->tree->host_fd, inside, O_RDONLY | O_DIRECTORY);
 
     *ret_fd = fd < 0 ? -1 : fd;
-    return fd < 0 && !error_is_absence(fd) ? fd : 0;
+    folder->denied |= fd == -EACCES;
+    return fd < 0 && fd != -EACCES && !error_is_absence(fd) ? fd : 0;
 }
 
 static int read_layer_marks(Scan *scan, const Folder *folder) {
@@ -147,18 +159,19 @@ static int folder_open(Scan *scan, Folder *folder) {
         r = folder->upper_fd < 0 ? folder->upper_fd : read_layer_marks(scan, folder);
     }
     if (r >= 0 && S_ISDIR(entry->old.mode) && !(entry->flags & ENTRY_HIDDEN))
-        r = open_if_present(folder->tree->host_fd, folder->path, &folder->old_fd);
+        r = open_on_host(folder, folder->path, &folder->old_fd);
     if (r < 0)
         return r;
 
     folder->below_path = S_ISDIR(entry->new.mode) ? find_below(scan, folder->index) : NULL;
     folder->in_place = folder->below_path && streq(folder->below_path, folder->path);
-    if (folder->in_place)
+    if (folder->in_place && !folder->denied)
         return 0;
     if (folder->below_path)
-        r = open_if_present(folder->tree->host_fd, folder->below_path, &folder->below_fd);
+        r = open_on_host(folder, folder->below_path, &folder->below_fd);
 
-    if (is_closed_to_owner(folder, folder->old_fd) || is_closed_to_owner(folder, folder->below_fd)) {
+    if (folder->denied || is_closed_to_owner(folder, folder->old_fd) ||
+        is_closed_to_owner(folder, folder->below_fd)) {
         entry->flags =
             (entry->flags & ~(uint32_t)ENTRY_MOVED) | ENTRY_HIDDEN | (entry->new.mode ? 0 : ENTRY_SAME);
         closep(&folder->old_fd);
@@ -187,7 +200,7 @@ static bool is_mere_copy(const Folder *folder, const char *name, const Entry *en
         return false;
 
     AUTO_CLOSE int a = tree_open(folder->upper_fd, name, O_RDONLY),
-                   b = tree_open(folder->old_fd, name, O_RDONLY);
+                   b = open_as_caller(folder, folder->old_fd, name, O_RDONLY);
     return a >= 0 && b >= 0 && content_is_equal(a, b, new->size) && xattrs_are_equal(a, b);
 }
 
@@ -273,6 +286,7 @@ static int scan_folder(Scan *scan, uint32_t index) {
     Folder folder = {
         .index = index,
         .tree = &scan->request->trees[entry_tree(changes, index)],
+        .caller = scan->request->caller,
         .path = entry_path(changes, index),
         .upper_fd = -1,
         .old_fd = -1,

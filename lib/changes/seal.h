@@ -6,6 +6,7 @@
 #include <stddef.h>
 
 #include "base/strv.h"
+#include "base/user.h"
 #include "changes/store.h"
 
 typedef struct SealTree {
@@ -19,6 +20,7 @@ typedef struct SealRequest {
     SealTree trees[CHANGES_TREES_MAX]; /* the workspace first */
     size_t n_trees;
     uint64_t started_usec; /* CLOCK_REALTIME, from before the overlay was mounted */
+    const Caller *caller;  /* the store says nothing of the host's files that this user could not find out */
     int dir_fd;            /* the store becomes the file `name` in this folder */
     const char *name;
 } SealRequest;

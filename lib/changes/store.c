@@ -87,24 +87,27 @@ static int read_manifest(Changes *changes) {
     return 0;
 }
 
-int changes_open(const char *path, bool writable, Changes **ret) {
+int changes_open_fd(int fd, Changes **ret) {
     CLEANUP(changes_freep) Changes *changes = xcalloc(1, sizeof(Changes));
+
+    changes->fd = fd;
+    int r = read_header(fd, &changes->header);
+    if (r < 0 || (r = read_manifest(changes)) < 0)
+        return r;
+    *ret = TAKE(changes);
+    return 0;
+}
+
+int changes_open(const char *path, bool writable, Changes **ret) {
     struct stat st;
 
-    changes->fd = open(path, (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC);
-    if (changes->fd < 0)
+    AUTO_CLOSE int fd = open(path, (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC);
+    if (fd < 0)
         return fail(errno, "cannot open %s: %m", path);
-    if ((writable && flock(changes->fd, LOCK_EX) < 0) || fstat(changes->fd, &st) < 0)
+    if ((writable && flock(fd, LOCK_EX) < 0) || fstat(fd, &st) < 0)
         return fail(errno, "cannot lock %s: %m", path);
-    if (st.st_nlink == 0)
-        return fail(ENOENT, "%s was removed meanwhile", path);
-
-    int r = read_header(changes->fd, &changes->header);
-    if (r >= 0)
-        r = read_manifest(changes);
-    if (r >= 0)
-        *ret = TAKE(changes);
-    return r;
+    return st.st_nlink == 0 ? fail(ENOENT, "%s was removed meanwhile", path)
+                            : changes_open_fd(take_fd(&fd), ret);
 }
 
 void changes_free(Changes *changes) {

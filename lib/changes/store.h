@@ -78,11 +78,17 @@ typedef struct Changes {
     bool *applied;
 } Changes;
 
+static inline uint64_t changes_total(const ChangesSummary *summary) {
+    return summary->added + summary->modified + summary->deleted + summary->omitted;
+}
+
 /* Only reads the header. -ENOENT: nothing is kept there. */
 int changes_peek(const char *path, ChangesSummary *ret);
 
 /* If `writable`, waits until no other writer has it open. */
 int changes_open(const char *path, bool writable, Changes **ret);
+/* Takes `fd`, also if it fails. */
+int changes_open_fd(int fd, Changes **ret);
 void changes_free(Changes *changes);
 DEFINE_CLEANUP(Changes *, changes_free)
 
@@ -92,7 +98,7 @@ void changes_count(Changes *changes);
 int changes_save_progress(Changes *changes);
 
 static inline bool changes_any(const ChangesSummary *summary) {
-    return summary->added + summary->modified + summary->deleted + summary->omitted > 0;
+    return changes_total(summary) > 0;
 }
 
 static inline const char *entry_name(const Changes *changes, uint32_t index) {

@@ -175,6 +175,7 @@ static int publish(const CachePublication *publication, int cache_fd) {
         .trees = {{publication->upper_fd, publication->snapshot_fd, "/"}},
         .n_trees = 1,
         .started_usec = now_usec(CLOCK_REALTIME),
+        .caller = &(Caller){0},
         .dir_fd = cache_fd,
         .name = SEALED,
     };

@@ -40,10 +40,6 @@ static char *store_path(const json_t *record) {
     return xasprintf(KEPT_DIR "/%s", json_get_string(record, "invocation"));
 }
 
-static uint64_t count_all(const ChangesSummary *summary) {
-    return summary->added + summary->modified + summary->deleted + summary->omitted;
-}
-
 int kept_open(const json_t *record, bool writable, Changes **ret) {
     AUTO_FREE char *path = store_path(record);
     const char *run = json_get_string(record, "run");
@@ -120,7 +116,8 @@ static int audit_apply(const KeptRequest *request, const Review *review, const j
     const Changes *changes = review->changes;
     AUTO_FREE char *failure = result < 0 ? xstrdup(failure_message()) : NULL;
     CLEANUP(fields_clear) Fields fields = {0};
-    Formatted by = format_number(request->by), count = format_number(json_get_number(report, "applied"));
+    Formatted by = format_number(request->caller->uid),
+              count = format_number(json_get_number(report, "applied"));
 
     add_field(&fields, "RESULT", result < 0 ? "failed" : "applied");
     add_field(&fields, "WORKSPACE", entry_name(changes, 0));
@@ -147,16 +144,24 @@ int kept_apply(const KeptRequest *request, json_t *report) {
     CLEANUP(review_freep) Review *review = NULL;
 
     int r = kept_open(request->record, true, &changes);
-    if (r < 0 || (r = review_new(changes, -1, &request->review, &review)) < 0)
+    if (r < 0)
         return r;
-    report_review(review, report);
 
     const ChangesSummary *summary = &changes->header.summary;
-    uint64_t before = count_all(summary);
-    r = changes_apply(review, &(ApplyOptions){.force = request->force});
+    uint64_t before = changes_total(summary);
+    caller_enter(request->caller);
+    r = review_new(changes, -1, &request->review, &review);
+    if (r >= 0) {
+        report_review(review, report);
+        r = changes_apply(review, &(ApplyOptions){.force = request->force});
+    }
+    caller_leave(request->caller);
+    if (!review)
+        return r;
+
     changes_count(changes);
-    json_put_number(report, "applied", before - count_all(summary));
-    json_put_number(report, "waiting", count_all(summary));
+    json_put_number(report, "applied", before - changes_total(summary));
+    json_put_number(report, "waiting", changes_total(summary));
 
     /* The entry comes first: until the store says so too, a second apply finds the work done and audits it.
      */
@@ -168,16 +173,20 @@ int kept_discard(const KeptRequest *request) {
     CLEANUP(changes_freep) Changes *changes = NULL;
     CLEANUP(review_freep) Review *review = NULL;
     const char *workspace = json_get_string(request->record, "workspace");
-    Formatted by = format_number(request->by);
+    Formatted by = format_number(request->caller->uid);
 
     int r = kept_open(request->record, true, &changes);
     if (r < 0 && r != -EBADMSG && r != -EPROTONOSUPPORT)
         return r;
 
     /* An interrupted apply may have left its folders. The workspace may also be long gone. */
-    if (changes && review_new(changes, -1, &(ReviewOptions){.unguarded = true}, &review) >= 0 &&
-        staging_sweep(review) == -EBUSY)
-        return -EBUSY;
+    caller_enter(request->caller);
+    r = changes && review_new(changes, -1, &(ReviewOptions){.unguarded = true}, &review) >= 0
+            ? staging_sweep(review)
+            : 0;
+    caller_leave(request->caller);
+    if (r == -EBUSY)
+        return r;
     r = audit_emit(request->audit, AUDIT_CHANGES,
                    AUDIT_FIELDS({"RESULT", "discarded"}, {"WORKSPACE", workspace}, {"CALLER", by.text}),
                    "User %s discarded the changes to %s", by.text, workspace);

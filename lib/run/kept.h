@@ -4,6 +4,7 @@
  */
 
 #include "audit/audit.h"
+#include "base/user.h"
 #include "changes/review.h"
 
 /* Says why, if the run has none. */
@@ -12,7 +13,7 @@ int kept_open(const json_t *record, bool writable, Changes **ret);
 typedef struct KeptRequest {
     const json_t *record;
     Audit *audit;
-    uid_t by;
+    const Caller *caller; /* the workspace is read and written with these rights alone */
     ReviewOptions review;
     bool force;
 } KeptRequest;

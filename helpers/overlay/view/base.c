@@ -25,7 +25,10 @@ static int make_masked(View *view, int fd, const char *path) {
         alone < 0
             ? alone
             : layer_make_mask(
-                  view, (Mask){.lower_fd = alone, .path = path, .prefix = prefix, .worktree_fd = -1}, &mask);
+                  view,
+                  (Mask){
+                      .lower_fd = alone, .host_fd = alone, .path = path, .prefix = prefix, .worktree_fd = -1},
+                  &mask);
     return r < 0 ? r : layer_mount(view, -1, (const int[]){mask, fd}, 2);
 }
 

@@ -118,6 +118,7 @@ int layer_mount(View *view, int upper_fd, const int *lower_fds, size_t count) {
 
 int layer_make_mask(View *view, Mask mask, int *ret_fd) {
     mask.patterns = &view->stage->policy->filesystem.hide;
+    mask.caller = &view->caller;
     if (mask.patterns->count == 0)
         return 0;
 

@@ -18,7 +18,7 @@ int layer_make_folder(View *view, const char *name);
  */
 int layer_make_upper(View *view, const char *name, const struct stat *model, const Agent *agent);
 
-/* The layer for the policy's Hide=, if it has any. Fills in the mask's patterns and layer. */
+/* The layer for the policy's Hide=, if it has any. Fills in the mask's patterns, caller and layer. */
 int layer_make_mask(View *view, Mask mask, int *ret_fd);
 
 /* The top lower layer comes first, and negative ones are left out. Without an upper layer it is read-only. */

@@ -62,6 +62,7 @@ int view_list_submounts(const char *path, Strv *ret) {
 
 int view_init(View *view, const Stage *stage, int scratch_mount_fd) {
     *view = (View){.stage = stage, .root_fd = -1, .staging_fd = -1, .scratch_fd = -1, .empty_fd = -1};
+    view->caller = caller_from_json(stage->record);
 
     /* From here on nothing that is mounted can show in the host's table. */
     if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
@@ -117,6 +118,7 @@ void view_clear(View *view) {
     }
     free(TAKE(view->parts));
     view->n_parts = 0;
+    caller_clear(&view->caller);
     closep(&view->root_fd);
     closep(&view->staging_fd);
     closep(&view->empty_fd);

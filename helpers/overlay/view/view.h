@@ -5,6 +5,7 @@
  * together in the agent's namespace, and become its root. */
 
 #include "../agent.h"
+#include "base/user.h"
 #include "run/stage.h"
 
 typedef struct Part {
@@ -16,6 +17,7 @@ typedef struct Part {
 
 typedef struct View {
     const Stage *stage;
+    Caller caller;
     int root_fd;    /* a tmpfs, which holds the made-up files and the mount points */
     int staging_fd; /* where a layer is attached so that an overlay can use it */
     int scratch_fd; /* the scratch space, attached there */

@@ -48,15 +48,17 @@ static int open_folder(const View *view, const char *path) {
 /* The run can do without: git will say that this is no repository, and the note says why. */
 static void find_git_folder(Workspace *workspace, const char *path, json_t *notes) {
     const Stage *stage = workspace->view->stage;
+    const Caller *caller = &workspace->view->caller;
     AUTO_FREE char *found = NULL, *checked = NULL;
     AUTO_CLOSE int git_fd = -1, own_fd = -1;
     struct stat st;
 
+    caller_enter(caller);
     int r = hide_matches(&stage->policy->filesystem.hide, ".git", false)
                 ? 0
                 : git_find_common(workspace->fd, path, &found, &git_fd, &own_fd);
-    if (r > 0 && paths_check_workspace(found, (uid_t)json_get_number(stage->record, "caller"),
-                                       &(SecretList){0}, &checked, &st) >= 0) {
+    caller_leave(caller);
+    if (r > 0 && paths_check_workspace(found, caller->uid, &(SecretList){0}, &checked, &st) >= 0) {
         json_put_string(notes, "git_folder", found);
         workspace->git_path = TAKE(found);
         workspace->git_fd = take_fd(&git_fd);
@@ -69,8 +71,12 @@ static int open_earlier(Workspace *workspace, const char *invocation, json_t *no
     AUTO_FREE char *path = xasprintf(KEPT_DIR "/%s", invocation);
 
     int r = changes_open(path, false, &workspace->changes);
-    if (r < 0 ||
-        (r = review_new(workspace->changes, -1, &(ReviewOptions){.unguarded = true}, &workspace->review)) < 0)
+    if (r < 0)
+        return r;
+    caller_enter(&workspace->view->caller);
+    r = review_new(workspace->changes, -1, &(ReviewOptions){.unguarded = true}, &workspace->review);
+    caller_leave(&workspace->view->caller);
+    if (r < 0)
         return r;
 
     const StoreHeader *header = &workspace->changes->header;
@@ -96,17 +102,23 @@ static int make_overlay(Workspace *workspace, uint32_t tree, int folder_fd, cons
             "%s is another mount, which the overlay would not show; unmount it or choose another folder",
             submounts.items[0]);
 
+    /* The agent is given no group that its caller lacks. */
+    if (r >= 0 && view->caller.uid != 0 && !caller_is_in_group(&view->caller, folder.st_gid))
+        folder.st_gid = view->caller.gid;
+
     AUTO_CLOSE int lower = r < 0 ? r : layer_make_lower(view, folder_fd, &folder, agent);
     AUTO_CLOSE int upper =
         lower < 0 ? lower
                   : layer_make_upper(view, tree == 0 ? SCRATCH_UPPER : SCRATCH_GIT_UPPER, &folder, agent);
     if (upper < 0)
         return upper;
-    if (tree == 0 &&
-        (r = layer_make_mask(
-             view,
-             (Mask){.lower_fd = lower, .path = path, .prefix = "", .worktree_fd = workspace->own_git_fd},
-             &mask)) < 0)
+    if (tree == 0 && (r = layer_make_mask(view,
+                                          (Mask){.lower_fd = lower,
+                                                 .host_fd = folder_fd,
+                                                 .path = path,
+                                                 .prefix = "",
+                                                 .worktree_fd = workspace->own_git_fd},
+                                          &mask)) < 0)
         return r;
     if (workspace->review && tree < workspace->changes->header.n_trees &&
         (r = changes_restore(workspace->review,
