@@ -40,7 +40,7 @@ static bool is_wanted(const Restore *restore, uint32_t index) {
     const Entry *entry = &restore->changes->entries[index];
     const Step *step = &restore->review->steps[index];
 
-    if (S_ISCHR(entry->new.mode) || S_ISBLK(entry->new.mode))
+    if (S_ISCHR(entry->new.mode) || S_ISBLK(entry->new.mode) || (entry->flags & ENTRY_PRIVATE))
         return false;
     if (restore->places[entry->parent].replayed)
         return (entry->flags & ENTRY_IN_LAYER) &&
@@ -76,6 +76,8 @@ static int plan(Restore *restore) {
         place->replayed = renames && S_ISDIR(entry->new.mode) && !is_in_place(entry) &&
                           ((entry->flags & ENTRY_MOVED) || place->left || below_replayed);
         place->needed = is_wanted(restore, i);
+        if (renames && (entry->flags & ENTRY_PRIVATE))
+            return fail(EPERM, "it renamed both folders and files that it could not read; apply it first");
         if (below_replayed && changes->applied[i] && is_applied(restore, i))
             return fail(EBUSY, "the folders that it renamed are applied in part; apply the rest first");
     }
@@ -143,11 +145,8 @@ static int restore_file(Restore *restore, uint32_t index, int dir_fd, const char
             return fail(errno, "%m");
     } else
         r = content_make_node(restore->changes, entry, dir_fd, name);
-
-    bool private = entry->flags & ENTRY_PRIVATE;
-    if (r >= 0 && fchownat(dir_fd, name, private ? entry->owner : restore->request->owner,
-                           private && entry->group != (uint32_t)-1 ? entry->group : restore->request->group,
-                           AT_SYMLINK_NOFOLLOW) < 0)
+    if (r >= 0 &&
+        fchownat(dir_fd, name, restore->request->owner, restore->request->group, AT_SYMLINK_NOFOLLOW) < 0)
         return fail(errno, "%m");
     return r;
 }

@@ -22,7 +22,8 @@
 typedef struct Note {
     char *redirect; /* the name that a renamed folder had; from the root if it starts with a slash */
     uint16_t depth;
-    bool swapped; /* the host put another folder here, or above, during the run */
+    bool swapped;    /* the host put another folder here, or above, during the run */
+    bool unreadable; /* the host's file, for the agent; and it moved with no folder */
 } Note;
 
 typedef struct Scan {
@@ -30,6 +31,7 @@ typedef struct Scan {
     Changes *changes;
     Note *notes;
     size_t names_capacity;
+    bool has_private;
 } Scan;
 
 typedef struct Folder {
@@ -142,12 +144,13 @@ static bool may_access(const struct stat *user, const struct stat *st, mode_t bi
            (~st->st_mode & (st->st_gid == user->st_gid ? bits << 3 : bits)) == 0;
 }
 
-/* An agent can rename a folder that it cannot read. Moving its files one by one would uncover them. */
-static bool is_closed_to_owner(const Folder *folder, int fd) {
+/* An agent can rename what it cannot read, and the overlay then copies that with root's rights. */
+static bool is_closed_to_owner(const Folder *folder, int fd, const char *name) {
     struct stat root, st;
 
-    return fd >= 0 && (fstat(folder->tree->host_fd, &root) < 0 || fstat(fd, &st) < 0 ||
-                       !may_access(&root, &st, S_IROTH | S_IXOTH));
+    return fd >= 0 && (fstat(folder->tree->host_fd, &root) < 0 ||
+                       fstatat(fd, name, &st, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW) < 0 ||
+                       !may_access(&root, &st, S_ISDIR(st.st_mode) ? S_IROTH | S_IXOTH : S_IROTH));
 }
 
 static int folder_open(Scan *scan, Folder *folder) {
@@ -170,8 +173,8 @@ static int folder_open(Scan *scan, Folder *folder) {
     if (folder->below_path)
         r = open_on_host(folder, folder->below_path, &folder->below_fd);
 
-    if (folder->denied || is_closed_to_owner(folder, folder->old_fd) ||
-        is_closed_to_owner(folder, folder->below_fd)) {
+    if (folder->denied || is_closed_to_owner(folder, folder->old_fd, "") ||
+        is_closed_to_owner(folder, folder->below_fd, "")) {
         entry->flags =
             (entry->flags & ~(uint32_t)ENTRY_MOVED) | ENTRY_HIDDEN | (entry->new.mode ? 0 : ENTRY_SAME);
         closep(&folder->old_fd);
@@ -211,11 +214,8 @@ static int read_new_state(const Folder *folder, const char *name, Entry *entry) 
         entry->flags |= ENTRY_IN_LAYER;
         if (!S_ISCHR(st.st_mode) || st.st_rdev != 0)
             entry->new = file_state(&st);
-        if (S_ISREG(st.st_mode) && !may_access(&folder->agent, &st, S_IROTH)) {
-            entry->flags |= ENTRY_PRIVATE;
-            entry->owner = st.st_uid;
-            entry->group = st.st_gid == folder->agent.st_gid ? (uint32_t)-1 : st.st_gid;
-        }
+        if (S_ISREG(st.st_mode) && !may_access(&folder->agent, &st, S_IROTH))
+            entry->flags |= ENTRY_PRIVATE | ENTRY_HIDDEN;
         return 0;
     }
     if (folder->upper_fd >= 0 && errno != ENOENT)
@@ -254,7 +254,13 @@ static int scan_name(Scan *scan, const Folder *folder, const char *name) {
         (!entry.old.mode && S_ISREG(entry.new.mode) && (entry.flags & ENTRY_IN_LAYER) &&
          origin_is_gone(folder->upper_fd, name, folder->tree->host_fd)))
         entry.flags |= ENTRY_RACED;
-    return add_entry(scan, name, &entry);
+
+    r = add_entry(scan, name, &entry);
+    if (r >= 0 && S_ISREG(entry.old.mode) && !(entry.old.mode & S_IROTH))
+        scan->notes[scan->changes->header.n_entries - 1].unreadable =
+            is_closed_to_owner(folder, folder->old_fd, name);
+    scan->has_private |= (entry.flags & ENTRY_PRIVATE) != 0;
+    return r;
 }
 
 static void judge_folder(Scan *scan, const Folder *folder) {
@@ -332,15 +338,19 @@ static void find_source(const Scan *scan, uint32_t index) {
         ((changes->entries[entry->source].old.mode ^ entry->new.mode) & S_IFMT)) {
         entry->source = NO_ENTRY;
         entry->flags = (entry->flags & ~(uint32_t)(ENTRY_MOVED | ENTRY_SAME)) | ENTRY_OMITTED;
-    } else if (!(entry->flags & ENTRY_IN_LAYER))
+    } else if (!(entry->flags & ENTRY_IN_LAYER)) {
         entry->new = changes->entries[entry->source].old;
+        scan->notes[entry->source].unreadable = false;
+    }
 }
 
-/* A folder that holds a hidden file stays when the agent deletes it. */
-static void spare_hidden(const Changes *changes, uint32_t index) {
-    const Entry *entry = &changes->entries[index];
-    Entry *parent = &changes->entries[entry->parent];
+/* A folder that holds a hidden file stays when the agent deletes it. So does any file that a private one may
+ * have been renamed from. */
+static void spare_hidden(const Scan *scan, uint32_t index) {
+    Entry *entry = &scan->changes->entries[index], *parent = &scan->changes->entries[entry->parent];
 
+    if (scan->has_private && scan->notes[index].unreadable)
+        entry->flags |= entry->new.mode ? ENTRY_HIDDEN : ENTRY_HIDDEN | ENTRY_SAME;
     if (!(entry->flags & ENTRY_HIDDEN) || !entry->old.mode || S_ISDIR(parent->new.mode))
         return;
     parent->flags |= parent->new.mode ? ENTRY_HIDDEN : ENTRY_HIDDEN | ENTRY_SAME;
@@ -370,6 +380,6 @@ int changes_scan(const SealRequest *request, Changes *changes) {
         if (changes->entries[i].flags & ENTRY_MOVED)
             find_source(&scan, i);
     for (uint32_t i = (uint32_t)changes->header.n_entries; i-- > changes->header.n_trees;)
-        spare_hidden(changes, i);
+        spare_hidden(&scan, i);
     return 0;
 }

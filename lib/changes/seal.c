@@ -48,7 +48,7 @@ static int pack_children(const SealRequest *request, Changes *changes, Appender 
     for (uint32_t i = folder->first_child; r >= 0 && i < folder->first_child + folder->n_children; i++) {
         Entry *entry = &changes->entries[i];
 
-        if (!(entry->flags & ENTRY_IN_LAYER))
+        if (!(entry->flags & ENTRY_IN_LAYER) || (entry->flags & ENTRY_PRIVATE))
             continue;
         if (!S_ISDIR(entry->new.mode))
             entry->new.mode &= ~(uint32_t)(S_ISUID | S_ISGID);

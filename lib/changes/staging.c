@@ -59,13 +59,8 @@ static int give_away(const Staging *staging, int dir_fd, const char *name, gid_t
 
 /* A file that takes another's place is open to the same people. */
 static int inherit_access(Staging *staging, uint32_t index, int fd) {
-    const Entry *entry = &staging->review->changes->entries[index];
     struct stat st;
 
-    if (entry->flags & ENTRY_PRIVATE)
-        return fchown(fd, entry->owner, entry->group == (uint32_t)-1 ? staging->group : entry->group) < 0
-                   ? fail(errno, "it is another user's: %m")
-                   : 0;
     if (!S_ISREG(staging->review->steps[index].now.mode))
         return give_away(staging, fd, "", staging->group);
 
@@ -85,11 +80,11 @@ static int prepare_file(Staging *staging, uint32_t index, const char *name) {
     const Entry *entry = &changes->entries[index];
 
     AUTO_CLOSE int fd = openat(staging->fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    int r = fd < 0 ? fail(errno, "%m") : inherit_access(staging, index, fd);
-    if (r < 0 || (r = content_unpack(changes, entry, fd)) < 0 ||
-        (staging->xattrs && entry->xattrs_size > 0 &&
-         (fchmod(fd, 0600) < 0 || (r = content_unpack_xattrs(changes, entry, fd)) < 0)))
-        return r < 0 ? r : fail(errno, "%m");
+    int r = fd < 0 ? fail(errno, "%m") : content_unpack(changes, entry, fd);
+    if (r >= 0 && staging->xattrs && entry->xattrs_size > 0)
+        r = content_unpack_xattrs(changes, entry, fd);
+    if (r < 0 || (r = inherit_access(staging, index, fd)) < 0)
+        return r;
     if (fchmod(fd, entry->new.mode &(ACCESSPERMS | S_ISVTX)) < 0 ||
         set_mtime(fd, NULL, entry->new.mtime) < 0 || (staging->sync_each && fsync(fd) < 0))
         return fail(errno, "%m");

@@ -53,7 +53,7 @@ enum {
     ENTRY_OMITTED = 1 << 5,  /* what the agent saw in it is not in the store */
     ENTRY_SAME = 1 << 6,     /* no change: only the way to others */
     ENTRY_EMPTIED = 1 << 7,  /* the agent deleted or renamed the host's folder: all its names are entries */
-    ENTRY_PRIVATE = 1 << 8,  /* another user's file, which the agent renamed but could not read */
+    ENTRY_PRIVATE = 1 << 8,  /* another user's file, which the agent could not read: no contents are kept */
 };
 
 typedef struct Entry {
@@ -63,12 +63,11 @@ typedef struct Entry {
     uint32_t source; /* with ENTRY_MOVED */
     uint32_t twin;   /* the first of several hard links to one file, itself included; else NO_ENTRY */
     uint32_t xattrs_size;
-    uint32_t owner, group;    /* with ENTRY_PRIVATE; a group of -1 is the workspace's */
     uint64_t data, data_size; /* where the contents lie; the attributes follow them */
     FileState old, new;
 } Entry;
 
-_Static_assert(sizeof(StoreHeader) == 104 && sizeof(Entry) == 136, "the stored format has no padding");
+_Static_assert(sizeof(StoreHeader) == 104 && sizeof(Entry) == 128, "the stored format has no padding");
 
 typedef struct Changes {
     int fd;

@@ -234,13 +234,12 @@ def test_renaming_uncovers_nothing(box):
     subprocess.run("mkdir -m700 closed around/closed; echo secret | tee key closed/file around/closed/file;"
                    "chmod 600 key", shell=True, cwd=box.path, check=True, stdout=subprocess.DEVNULL)
     search = "grep -rs secret . || true"
-    box.run("mv key renamed; rmdir mine; mv closed mine; mv around moved")
-    assert "secret" not in box.verb("diff", "renamed", "mine", "moved").stdout
-    assert box.run(search, "--continue", box.name).stdout == ""
-
-    box.apply("--force", "--include-withheld")
-    assert box.host(search) == ""
-    assert box.read("renamed") == box.read("closed/file") == box.read("around/closed/file") == "secret\n"
+    for script in "mv key renamed", "rmdir mine; mv closed mine; mv around moved":
+        box.run(script)
+        assert b"secret" not in box.store().read_bytes()
+        assert box.apply("--force", "--include-withheld")["withheld"]
+        assert box.host(search) == box.run(search, "--continue", box.name).stdout == ""
+    assert box.read("key") == box.read("closed/file") == box.read("around/closed/file") == "secret\n"
 
 
 def test_what_the_host_would_run_is_withheld(box):
