@@ -1,7 +1,6 @@
 #include "http.h"
 
 #include <ctype.h>
-#include <curl/curl.h>
 #include <sys/param.h>
 
 #include "base/alloc.h"
@@ -10,12 +9,11 @@
 #include "base/text.h"
 #include "config.h"
 #include "credentials/encoding.h"
+#include "libcurl.h"
 #include "trust/trust.h"
 
 /* GitHub describes each of up to 500 repositories. */
 #define REPLY_SIZE_MAX (8 * MIB)
-
-DEFINE_CLEANUP(struct curl_slist *, curl_slist_free_all)
 
 struct Http {
     CURL *curl;
@@ -23,16 +21,12 @@ struct Http {
     char error[CURL_ERROR_SIZE];
 };
 
-int http_init(void) {
-    return curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK ? 0 : fail(EIO, "cannot start libcurl");
-}
-
 /* Parsing the host's bundle takes longer than a whole start; its folder of hashed names is read on demand. */
 static int make_roots(const Minter *minter, char **ret) {
     const char *extra = json_get_string(minter->orders, "trust_ca"), *bundle = trust_host_bundle();
     AUTO_FREE char *host = NULL;
 
-    if (bundle && !curl_version_info(CURLVERSION_NOW)->capath) {
+    if (bundle && !libcurl.version_info(CURLVERSION_NOW)->capath) {
         int r = file_read(AT_FDCWD, bundle, 16 * MIB, &host, NULL);
         if (r < 0)
             return r;
@@ -44,11 +38,11 @@ static int make_roots(const Minter *minter, char **ret) {
 static int http_open(Minter *minter) {
     char *roots;
 
-    int r = make_roots(minter, &roots);
-    if (r < 0)
+    int r = libcurl_load();
+    if (r < 0 || (r = make_roots(minter, &roots)) < 0)
         return r;
     minter->http = xcalloc(1, sizeof(Http));
-    minter->http->curl = must(curl_easy_init());
+    minter->http->curl = must(libcurl.easy_init());
     minter->http->roots = roots;
     return 0;
 }
@@ -56,7 +50,7 @@ static int http_open(Minter *minter) {
 void http_free(Http *http) {
     if (!http)
         return;
-    curl_easy_cleanup(http->curl);
+    libcurl.easy_cleanup(http->curl);
     free(http->roots);
     free(http);
 }
@@ -75,19 +69,20 @@ static size_t receive(char *data, size_t one, size_t size, void *userdata) {
 static void configure(Http *http, const char *url, HttpReply *reply) {
     CURL *curl = http->curl;
 
-    curl_easy_setopt(curl, CURLOPT_URL, url);
-    curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "https");
-    curl_easy_setopt(curl, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
-    curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
-    curl_easy_setopt(curl, CURLOPT_CAINFO, NULL);
+    libcurl.easy_setopt(curl, CURLOPT_URL, url);
+    libcurl.easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "https");
+    libcurl.easy_setopt(curl, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
+    libcurl.easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    libcurl.easy_setopt(curl, CURLOPT_CAINFO, NULL);
     if (*http->roots)
-        curl_easy_setopt(curl, CURLOPT_CAINFO_BLOB, (&(struct curl_blob){http->roots, strlen(http->roots)}));
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)CALL_TIMEOUT_MSEC);
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "unitbox/" UNITBOX_VERSION);
-    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, http->error);
-    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, reply);
+        libcurl.easy_setopt(curl, CURLOPT_CAINFO_BLOB,
+                            (&(struct curl_blob){http->roots, strlen(http->roots)}));
+    libcurl.easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    libcurl.easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)CALL_TIMEOUT_MSEC);
+    libcurl.easy_setopt(curl, CURLOPT_USERAGENT, "unitbox/" UNITBOX_VERSION);
+    libcurl.easy_setopt(curl, CURLOPT_ERRORBUFFER, http->error);
+    libcurl.easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
+    libcurl.easy_setopt(curl, CURLOPT_WRITEDATA, reply);
 }
 
 static void choose_route(const Minter *minter, const char *url) {
@@ -99,18 +94,18 @@ static void choose_route(const Minter *minter, const char *url) {
     for (char *c = host; *c; c++)
         *c = (char)tolower((unsigned char)*c);
     /* Both are set either way, so that no variable has a say. */
-    curl_easy_setopt(curl, CURLOPT_NOPROXY, "");
-    curl_easy_setopt(curl, CURLOPT_PROXY, network_uses_proxy(network, host) ? network->proxy.host : "");
-    curl_easy_setopt(curl, CURLOPT_PROXYPORT, (long)network->proxy.port);
+    libcurl.easy_setopt(curl, CURLOPT_NOPROXY, "");
+    libcurl.easy_setopt(curl, CURLOPT_PROXY, network_uses_proxy(network, host) ? network->proxy.host : "");
+    libcurl.easy_setopt(curl, CURLOPT_PROXYPORT, (long)network->proxy.port);
     if (minter->proxy_login) {
         /* libcurl decodes it. */
         AUTO_FREE char *login = percent_encode(minter->proxy_login, ":");
-        curl_easy_setopt(curl, CURLOPT_PROXYUSERPWD, login);
+        libcurl.easy_setopt(curl, CURLOPT_PROXYUSERPWD, login);
     }
 }
 
 static CURLcode perform(Minter *minter, const HttpRequest *request, HttpReply *reply) {
-    CLEANUP(curl_slist_free_allp) struct curl_slist *headers = NULL;
+    struct curl_slist *headers = NULL;
     AUTO_FREE char *body = request->json ? json_format(request->json) : NULL;
     CURL *curl = minter->http->curl;
 
@@ -118,30 +113,31 @@ static CURLcode perform(Minter *minter, const HttpRequest *request, HttpReply *r
     choose_route(minter, request->url);
     for (size_t i = 0; i < ELEMENTS(request->headers); i++)
         if (request->headers[i])
-            headers = must(curl_slist_append(headers, request->headers[i]));
+            headers = must(libcurl.slist_append(headers, request->headers[i]));
     if (request->json)
-        headers = must(curl_slist_append(headers, "Content-Type: application/json"));
+        headers = must(libcurl.slist_append(headers, "Content-Type: application/json"));
     if (request->form)
         string_replace(&body, strv_join(request->form, "&"));
     if (body)
-        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body);
-    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
+        libcurl.easy_setopt(curl, CURLOPT_POSTFIELDS, body);
+    libcurl.easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
+    libcurl.easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
 
     if (request->aws_region) {
         AUTO_FREE char *provider = xasprintf("aws:amz:%s:sts", request->aws_region);
-        curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, provider);
-        curl_easy_setopt(curl, CURLOPT_USERNAME, minter->credential->access_key_id);
-        curl_easy_setopt(curl, CURLOPT_PASSWORD, minter->secret);
+        libcurl.easy_setopt(curl, CURLOPT_AWS_SIGV4, provider);
+        libcurl.easy_setopt(curl, CURLOPT_USERNAME, minter->credential->access_key_id);
+        libcurl.easy_setopt(curl, CURLOPT_PASSWORD, minter->secret);
     }
 
     curl_off_t seconds = 0;
-    CURLcode code = curl_easy_perform(curl);
-    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &reply->status);
-    curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &seconds);
+    CURLcode code = libcurl.easy_perform(curl);
+    libcurl.easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &reply->status);
+    libcurl.easy_getinfo(curl, CURLINFO_RETRY_AFTER, &seconds);
     minter->retry_after = (uint64_t)MIN(MAX(seconds, 0), 3600) * USEC_PER_SEC;
     /* Drops its copies of the secrets, and keeps the connection. */
-    curl_easy_reset(curl);
+    libcurl.easy_reset(curl);
+    libcurl.slist_free_all(headers);
     return code;
 }
 
@@ -192,7 +188,7 @@ int http_call(Minter *minter, const HttpRequest *request, HttpReply *reply) {
         return fail(EFBIG, "%.*s sent more than %s", shown, request->url, format_size(REPLY_SIZE_MAX).text);
     if (code != CURLE_OK)
         return fail(may_pass(code) ? EAGAIN : ECONNREFUSED, "cannot reach %.*s: %s%s", shown, request->url,
-                    *minter->http->error ? minter->http->error : curl_easy_strerror(code),
+                    *minter->http->error ? minter->http->error : libcurl.easy_strerror(code),
                     code == CURLE_PEER_FAILED_VERIFICATION ? "; a private CA needs TrustCA= in [Network]"
                                                            : "");
 

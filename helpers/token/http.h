@@ -20,8 +20,6 @@ typedef struct HttpReply {
     json_t *json; /* NULL if it is not JSON */
 } HttpReply;
 
-/* Once, before any thread starts. */
-int http_init(void);
 void http_free(Http *http);
 
 /* Fails, with the issuer's reason, unless the status is 2xx. `reply` is filled in either way. */

@@ -195,7 +195,8 @@ static Formatted format_expiry(uint64_t usec) {
     return formatted;
 }
 
-/* A result of "failed" has failure_message() as its reason, and is also told to the caller. */
+/* A result of "failed" has failure_message() as its reason, and is also told to the caller, unless a later
+ * renewal makes up for it. */
 static int record(Keeper *keeper, AuditEvent event, const Held *held, const char *result, const char *what) {
     const Credential *credential = keeper->minter.credential;
     Office *office = keeper->office;
@@ -215,10 +216,11 @@ static int record(Keeper *keeper, AuditEvent event, const Held *held, const char
                                 {"FINGERPRINT", *held->fingerprint ? held->fingerprint : NULL},
                                 {"EXPOSED", credential->expose ? "yes" : NULL}, {"REASON", reason}),
                    "%s", message);
-    if (failed && (event == AUDIT_TOKEN_REVOKE || keeper->current)) {
-        AUTO_FREE char *key = xasprintf("%s %s", what, credential->name), *line = text_escape(message);
+    AUTO_FREE char *key = xasprintf("%d %s", event, credential->name), *line = text_escape(message);
+    if (failed && (event == AUDIT_TOKEN_REVOKE || keeper->current))
         json_put_string(office->notes, key, line);
-    }
+    else if (event == AUDIT_TOKEN_ISSUE)
+        json_object_del(office->notes, key);
     pthread_mutex_unlock(&office->lock);
     return r;
 }

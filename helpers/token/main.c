@@ -13,7 +13,6 @@
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/text.h"
-#include "http.h"
 #include "keeper.h"
 
 /* What systemd exits with, in the helper's place, if it cannot load a credential. */
@@ -47,7 +46,7 @@ static int office_init(Office *office, const char *name) {
     office->ledger_fd = message_take_fd(&office->helper.parcel, "ledger");
     if (office->ledger_fd < 0 || office->stop_fd < 0 || office->news_fd < 0)
         return fail(EBADF, "the token helper lacks a descriptor");
-    return http_init();
+    return 0;
 }
 
 /* Under the lock. What does not fit in the channel now is sent when it does. */

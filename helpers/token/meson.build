@@ -1,10 +1,11 @@
+libcurl_headers = dependency('libcurl', version: '>= 7.85').partial_dependency(compile_args: true)
 executable(
     'unitbox-token',
     files(
-        'aws-sts.c', 'exec.c', 'github-app.c', 'http.c', 'issuer.c', 'jwt.c', 'keeper.c', 'ledger.c', 'main.c',
-        'oauth2.c', 'vault.c',
+        'aws-sts.c', 'exec.c', 'github-app.c', 'http.c', 'issuer.c', 'jwt.c', 'keeper.c', 'ledger.c',
+        'libcurl.c', 'main.c', 'oauth2.c', 'vault.c',
     ),
-    dependencies: [lib, dependency('libcurl', version: '>= 7.85'), dependency('threads')],
+    dependencies: [lib, libcurl_headers, dependency('threads')],
     install: true,
     install_dir: helperdir,
 )

@@ -2,6 +2,13 @@
 
 #include "plan/plan.h"
 
+static bool runs_programs(const Policy *policy) {
+    for (size_t i = 0; i < policy->credentials.count; i++)
+        if (policy->credentials.items[i].type == CREDENTIAL_EXEC)
+            return true;
+    return false;
+}
+
 void plan_token(Plan *plan, const PlanInput *input) {
     Unit *unit = plan->token = plan_add_helper(plan, input, "token", "Tokens");
 
@@ -11,6 +18,8 @@ void plan_token(Plan *plan, const PlanInput *input) {
     unit_set_duration(unit, "TimeoutStopUSec", 90 * USEC_PER_SEC);
     /* A program of Type=exec may be minting or revoking when the run ends. */
     unit_set_string(unit, "KillMode", "mixed");
+    /* It may also be written for a runtime that compiles as it goes. */
+    unit_set_boolean(unit, "MemoryDenyWriteExecute", !runs_programs(input->policy));
     /* malloc overwrites all that is freed; it would skip what goes to its per-thread cache. */
     unit_set_words(unit, "Environment",
                    "GLIBC_TUNABLES=glibc.malloc.perturb=165:glibc.malloc.tcache_count=0");

@@ -8,7 +8,7 @@ import pytest
 
 from support.machine import wait_until
 from support.server import Response
-from support.tokens import daemon
+from support.tokens import big_daemon
 
 pytest_plugins = ["support.tokens"]
 pytestmark = pytest.mark.clients
@@ -77,8 +77,9 @@ def minio(conda, ca, tmp_path_factory):
     environment = {"HOME": home, "MINIO_ROOT_USER": USER, "MINIO_ROOT_PASSWORD": PASSWORD,
                    "MINIO_UPDATE": "off",
                    "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off", "MINIO_SITE_REGION": "eu-west-1"}
-    with daemon([conda / "minio", "server", "--quiet", "--certs-dir", home, "--address", f"{ADDRESS}:9000",
-                 home / "data"], ADDRESS, 9000, env=environment):
+    with big_daemon([conda / "minio", "server", "--quiet", "--certs-dir", home, "--address",
+                     f"{ADDRESS}:9000",
+                     home / "data"], ADDRESS, 9000, env=environment):
         s3 = botocore.session.get_session().create_client(
             "s3", "eu-west-1", endpoint_url=f"https://{ADDRESS}:9000", verify=str(ca.path),
             aws_access_key_id=USER,
@@ -110,4 +111,4 @@ def test_sdk_works_with_placeholder_keys(unitbox, credential, secret, host, serv
 def test_refusal_has_the_issuers_reason(shell, credential, secret, minio):
     secret("aws")
     result = shell(credential(STS), "true", "--tenant", "acme")
-    assert result.status == 125 and "403: SignatureDoesNotMatch" in result.stderr, result
+    assert result.status == 125 and "does not match the signature" in result.stderr, result

@@ -1,9 +1,12 @@
 """Tokens are minted before the command, renewed behind one placeholder, and dead when the run ends."""
 
+import base64
 import hashlib
 import os
 import re
+import select
 import signal
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -12,6 +15,7 @@ import pytest
 
 from support import journal as journal_reader, machine
 from support.machine import output, wait_until
+from support.network import tcp_server
 from support.server import Response
 from support.tokens import CALL, OAUTH2, Issuer, form, results
 
@@ -82,8 +86,9 @@ def test_each_process_holds_only_what_it_needs(session, credential, issuer, run_
     if not machine.SANITIZE:  # Its shadow memory is too large to read.
         assert memory_holds(pids["egress"], token) and memory_holds(pids["token"], token)
         assert not any(memory_holds(pid, issuer.secret[-12:]) for pid in pids.values())
-        score = re.search(r"level for \S+: ([\d.]+)", output("systemd-analyze", "security", unit))
-        assert float(score[1]) <= 2.0
+        for role in "token", "egress":
+            report = output("systemd-analyze", "security", f"unitbox-{role}-{run_name}.service")
+            assert float(re.search(r"level for \S+: ([\d.]+)", report)[1]) <= 2.0
     assert agent.end()[0] == 0
     seen += str(journal_reader.entries(f"--since=@{start:.6f}"))
     assert token not in seen and issuer.secret not in seen
@@ -146,7 +151,8 @@ def test_failed_revocation_is_audited_and_shown(session, credential, issuer, jou
     assert "answered 400: unsupported_token_type" in entry["UNITBOX_REASON"]
 
 
-def test_command_never_starts_without_its_tokens(shell, credential, issuer, serve, ca, secret):
+def test_command_never_starts_without_its_tokens(shell, credential, issuer, serve, ca, secret, write_file,
+                                                 folder):
     def refusal(*lines):
         result = shell(credential(OAUTH2, *lines), "echo started")
         assert (result.status, result.stdout, issuer.live()) == (125, "", []), result
@@ -156,6 +162,7 @@ def test_command_never_starts_without_its_tokens(shell, credential, issuer, serv
     assert "'absent'" in refusal("Secret=absent")
     secret("empty", "\n")
     assert "is empty" in refusal("Secret=empty")
+    assert "every user of this host" in refusal(f"Secret={write_file(folder / 'open', issuer.secret)}")
     secret("wrong")
     assert "401: invalid_client" in refusal("[Credential second]", OAUTH2, "Variable=B\nSecret=wrong")
 
@@ -173,6 +180,28 @@ def test_command_never_starts_without_its_tokens(shell, credential, issuer, serv
     issuer.extra = {"scope": "read write"}
     assert "the scope 'write', which was not asked for" in refusal()
     assert shell(credential(OAUTH2, "ImpliedScope=write"), CALL).stdout == "ok\n"
+
+
+def test_issuer_is_reached_through_the_company_proxy(session, credential, issuer, secret, host, run_name):
+    login, heads = secret("login", "robot:100%41 s@fe"), []
+
+    def connect(client):
+        heads.append(client.recv(4096).decode())
+        with socket.create_connection((issuer.server.address, 443)) as server:
+            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            while data := (source := select.select([client, server], [], [])[0][0]).recv(65536):
+                (server if source is client else client).sendall(data)
+
+    with tcp_server(host("proxy.test"), 3128, connect):
+        agent = session(credential(OAUTH2,
+                                   "[Network]\nUpstreamProxy=proxy.test:3128\nUpstreamProxySecret=login"))
+        # The stop stage must know the way too.
+        os.kill(main_pid("token", run_name), signal.SIGKILL)
+        agent.process.wait(30)
+
+    assert issuer.expiry and not issuer.live() and len(heads) == issuer.server.connections == 2
+    for head in heads:
+        assert head.startswith("CONNECT auth.test:443 ") and base64.b64encode(login.encode()).decode() in head
 
 
 def test_encrypted_secret(shell, credential, issuer, secret, write_file):

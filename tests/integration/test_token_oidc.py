@@ -11,7 +11,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from support.server import Response
-from support.tokens import CALL, OAUTH2, bearer, daemon, pem
+from support.tokens import CALL, OAUTH2, bearer, big_daemon, pem
 
 pytest_plugins = ["support.tokens"]
 pytestmark = pytest.mark.clients
@@ -38,8 +38,9 @@ def provider(ca):
     settings = {"address": ADDRESS, "certificate": str(identity.certificate), "key": str(identity.key),
                 "secret": SECRET,
                 "jwk": {"kty": "EC", "crv": "P-256", "x": coordinate(point.x), "y": coordinate(point.y)}}
-    with daemon(["node", Path(__file__).parent / "support/oidc-provider.mjs", json.dumps(settings)], ADDRESS,
-                443):
+    with big_daemon(["node", Path(__file__).parent / "support/oidc-provider.mjs", json.dumps(settings)],
+                    ADDRESS,
+                    443):
         yield post
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from support.machine import wait_until
-from support.tokens import CALL, bearer, daemon, results
+from support.tokens import CALL, bearer, big_daemon, results
 
 pytest_plugins = ["support.tokens"]
 pytestmark = [pytest.mark.clients, pytest.mark.usefixtures("conda")]
@@ -55,7 +55,7 @@ def server(conda, ca, tmp_path_factory):
     (home / "tls.json").write_text(json.dumps({"listener": {"tcp": listener}}))
     command = [conda / "vault", "server", "-dev", "-dev-root-token-id=root", "-dev-no-store-token",
                "-log-level=error", f"-dev-listen-address={ADDRESS}:8100", f"-config={home}/tls.json"]
-    with daemon(command, ADDRESS, 8200, env={"HOME": home}):
+    with big_daemon(command, ADDRESS, 8200, env={"HOME": home}):
         wait_until(lambda: isinstance(vault("secret/data/billing", {"data": {"word": "hello"}}), dict), 60)
         vault("secret/data/payroll", {"data": {"word": "private"}})
         vault.allow("billing", ["secret/data/billing"])
@@ -78,8 +78,8 @@ def database(server):
         subprocess.run([programs / "initdb", "--no-sync", "-Atrust", "-Uadmin", data], user="tester", cwd="/",
                        check=True)
         Path(data, "pg_hba.conf").write_text("host all admin all trust\nhost all all all scram-sha-256\n")
-        with daemon([programs / "postgres", "-FD", data, "-h", DATABASE, "-k", ""], DATABASE, 5432,
-                    user="tester", cwd="/"):
+        with big_daemon([programs / "postgres", "-FD", data, "-h", DATABASE, "-k", ""], DATABASE, 5432,
+                        user="tester", cwd="/"):
             server("sys/mounts/database", {"type": "database"})
             wait_until(lambda: isinstance(server("database/config/main", {
                 "plugin_name": "postgresql-database-plugin", "allowed_roles": "*",

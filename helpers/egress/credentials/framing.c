@@ -13,7 +13,7 @@
 #define LENGTH_64 127
 
 #define GRPC_HEADER_SIZE 5
-#define GRPC_COMPRESSED 0x01
+#define GRPC_TRAILERS 0x82 /* the flags by which gRPC-Web and Connect mark them */
 
 typedef struct Output {
     Framing *framing;
@@ -52,10 +52,10 @@ static void fragment_sink(void *output, const uint8_t *data, size_t size) {
     send_fragment(output, 0, data, size);
 }
 
-static int start_payload(Framing *framing, const Output *output) {
+static int start_payload(Framing *framing, Scrubber *scrubber, const Output *output) {
     const uint8_t *header = framing->header;
 
-    if (header[0] & (framing->websocket ? EXTENSIONS : GRPC_COMPRESSED))
+    if (header[0] & (framing->websocket ? EXTENSIONS : ~GRPC_TRAILERS))
         return fail(EBADMSG, "the server compressed a message, which cannot be checked for tokens; turn off "
                              "compression in the client");
     if (framing->websocket && (header[1] & MASKED))
@@ -67,7 +67,8 @@ static int start_payload(Framing *framing, const Output *output) {
         framing->remaining = framing->remaining << 8 | header[i];
 
     if (!is_fragment(framing))
-        output->sink(output->userdata, header, framing->n_header);
+        scrubber_feed(scrubber, &framing->whole, header, framing->n_header, false, output->sink,
+                      output->userdata);
     else if (header[0] & OPCODE)
         framing->opcode = header[0] & OPCODE;
     return 0;
@@ -99,7 +100,7 @@ int framing_feed(Framing *framing, Scrubber *scrubber, const uint8_t *data, size
             framing->header[framing->n_header++] = *data++;
             if (framing->n_header < header_size(framing))
                 continue;
-            int r = start_payload(framing, &output);
+            int r = start_payload(framing, scrubber, &output);
             if (r < 0)
                 return r;
         }

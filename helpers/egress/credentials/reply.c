@@ -13,16 +13,29 @@
 struct ReplyFilter {
     Scrubber *scrubber;
     Inflater *inflater;
-    bool framed;
+    bool calls_grpc, framed;
     Framing framing;
     ScrubStream stream;
 };
+
+static bool has_messages(const Head *head) {
+    static const char *const types[] = {"application/grpc", "application/grpc-web", "application/connect"};
+    const char *type = head_get(head, "Content-Type");
+
+    for (size_t i = 0; type && i < ELEMENTS(types); i++)
+        if (strncasecmp(type, types[i], strlen(types[i])) == 0 && strchr("+; ", type[strlen(types[i])]))
+            return true;
+    return false;
+}
 
 ReplyFilter *reply_filter_new(Scrubber *scrubber, Head *request) {
     static const char *const offers[] = {"grpc-accept-encoding", "connect-accept-encoding"};
     ReplyFilter *filter = xcalloc(1, sizeof(*filter));
 
     filter->scrubber = scrubber;
+    /* The reply's type alone will not do: some servers let a download name it, and a message's end cuts a
+     * search short. */
+    filter->calls_grpc = request->has_body && has_messages(request);
     head_set(request, "Accept-Encoding", "identity");
     head_remove(request, "Sec-WebSocket-Extensions");
     for (size_t i = 0; i < ELEMENTS(offers); i++)
@@ -61,20 +74,10 @@ static int find_compression(const Head *reply) {
     return layers;
 }
 
-static bool has_messages(const Head *reply) {
-    static const char *const types[] = {"application/grpc", "application/grpc-web", "application/connect"};
-    const char *type = head_get(reply, "Content-Type");
-
-    for (size_t i = 0; type && i < ELEMENTS(types); i++)
-        if (strncasecmp(type, types[i], strlen(types[i])) == 0 && strchr("+; ", type[strlen(types[i])]))
-            return true;
-    return false;
-}
-
 static int choose_reading(ReplyFilter *filter, Head *reply) {
     int r = find_compression(reply);
     if (r <= 0) {
-        filter->framed = reply->status == 200 && has_messages(reply);
+        filter->framed = filter->calls_grpc && reply->status == 200 && has_messages(reply);
         return r;
     }
 

@@ -12,7 +12,7 @@
 
 #define SAMPLE sizeof(uint32_t)
 #define WINDOW_MAX 64
-#define TABLE_BITS 13
+#define TABLE_BITS 16
 
 typedef struct Needle {
     char *secret, *replacement;
@@ -31,8 +31,11 @@ struct Scrubber {
     size_t stride; /* 0: the table has yet to be made */
     Sample *samples;
     size_t n_samples;
-    uint32_t buckets[1 << TABLE_BITS];
-    bool alphabet[256];
+    uint8_t present[(1 << TABLE_BITS) / 8]; /* a bit for each hash: it fits in the nearest cache */
+    uint32_t buckets[1024];
+    bool alphabet[256];             /* the bytes that a needle may have */
+    uint8_t openings[256][256 / 8]; /* by a needle's first byte, a bit for its second */
+    bool initials[256];
 };
 
 Scrubber *scrubber_new(void) {
@@ -134,18 +137,25 @@ static uint32_t sample_at(const void *bytes) {
     return sample;
 }
 
-static uint32_t bucket_of(uint32_t sample) {
+static uint32_t hash_of(uint32_t sample) {
     return sample * UINT32_C(2654435761) >> (32 - TABLE_BITS);
 }
 
 static void make_table(Scrubber *scrubber) {
     size_t window = WINDOW_MAX;
 
+    memset(scrubber->present, 0, sizeof(scrubber->present));
     memset(scrubber->buckets, 0, sizeof(scrubber->buckets));
     memset(scrubber->alphabet, 0, sizeof(scrubber->alphabet));
+    memset(scrubber->openings, 0, sizeof(scrubber->openings));
+    memset(scrubber->initials, 0, sizeof(scrubber->initials));
     for (const char *c = ASCII_LETTERS ASCII_DIGITS "-_+/="; *c; c++)
         scrubber->alphabet[(uint8_t)*c] = true;
     for (size_t i = 0; i < scrubber->n_needles; i++) {
+        const uint8_t *secret = (const uint8_t *)scrubber->needles[i].secret;
+
+        scrubber->initials[secret[0]] = true;
+        setbit(scrubber->openings[secret[0]], secret[1]);
         window = MIN(window, scrubber->needles[i].length);
         scrubber->longest = MAX(scrubber->longest, scrubber->needles[i].length);
         for (const char *c = scrubber->needles[i].secret; *c; c++)
@@ -157,11 +167,12 @@ static void make_table(Scrubber *scrubber) {
     for (size_t i = 0; i < scrubber->n_needles; i++)
         for (size_t offset = 0; offset < scrubber->stride; offset++) {
             uint32_t bytes = sample_at(scrubber->needles[i].secret + offset);
-            uint32_t *bucket = &scrubber->buckets[bucket_of(bytes)];
+            uint32_t *bucket = &scrubber->buckets[hash_of(bytes) % ELEMENTS(scrubber->buckets)];
 
             scrubber->samples[scrubber->n_samples++] =
                 (Sample){bytes, *bucket, (uint16_t)i, (uint16_t)offset};
             *bucket = (uint32_t)scrubber->n_samples;
+            setbit(scrubber->present, hash_of(bytes));
         }
 }
 
@@ -171,7 +182,7 @@ static void replace_at(const Scrubber *scrubber, const uint8_t *data, size_t siz
                        uint8_t **copy) {
     uint32_t bytes = sample_at(data + at);
 
-    for (uint32_t number = scrubber->buckets[bucket_of(bytes)]; number;) {
+    for (uint32_t number = scrubber->buckets[hash_of(bytes) % ELEMENTS(scrubber->buckets)]; number;) {
         const Sample *sample = &scrubber->samples[number - 1];
         const Needle *needle = &scrubber->needles[sample->needle];
         size_t start = at - sample->offset;
@@ -192,9 +203,11 @@ static uint8_t *scrub(Scrubber *scrubber, const uint8_t *data, size_t size) {
 
     if (!scrubber->stride)
         make_table(scrubber);
-    for (size_t stride = scrubber->stride, at = stride - 1; at + SAMPLE <= size; at += stride)
-        if (scrubber->buckets[bucket_of(sample_at(data + at))])
+    for (size_t stride = scrubber->stride, at = stride - 1; at + SAMPLE <= size; at += stride) {
+        uint32_t hash = hash_of(sample_at(data + at));
+        if (isset(scrubber->present, hash))
             replace_at(scrubber, data, size, at, &copy);
+    }
     return copy;
 }
 
@@ -210,23 +223,14 @@ static size_t find_tail(const Scrubber *scrubber, const uint8_t *data, size_t si
 
     while (start > 0 && size - start < scrubber->longest && scrubber->alphabet[data[start - 1]])
         start--;
-    for (; start < size; start++)
-        for (size_t i = 0; i < scrubber->n_needles; i++) {
-            const uint8_t *secret = (const uint8_t *)scrubber->needles[i].secret;
-            if (data[start] == secret[0] && (start + 1 == size || data[start + 1] == secret[1]))
-                return start;
-        }
-    return size;
-}
-
-static void release(uint8_t *bytes, size_t size) {
-    if (bytes)
-        explicit_bzero(bytes, size);
-    free(bytes);
+    for (; start + 1 < size; start++)
+        if (isset(scrubber->openings[data[start]], data[start + 1]))
+            return start;
+    return start < size && scrubber->initials[data[start]] ? start : size;
 }
 
 void scrub_stream_clear(ScrubStream *stream) {
-    release(TAKE(stream->held), 2 * stream->n_held);
+    free(TAKE(stream->held));
     stream->n_held = 0;
 }
 
@@ -266,5 +270,5 @@ void scrubber_feed(Scrubber *scrubber, ScrubStream *stream, const uint8_t *data,
     if (tail > 0)
         sink(userdata, clean, tail);
     free(copy);
-    release(joined, size);
+    free(joined);
 }

@@ -4,7 +4,6 @@ import base64
 import contextlib
 import os
 import signal
-import socket
 import subprocess
 import textwrap
 import time
@@ -14,6 +13,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 
 from .machine import SLOWNESS, wait_until
+from .network import listens
 from .server import Response
 
 OAUTH2 = """
@@ -122,16 +122,12 @@ class Issuer:
 
 
 @contextlib.contextmanager
-def daemon(command, address, port, **options):
-    """Runs a server from when it listens to the end of the block."""
-    def listens():
-        assert process.poll() is None, f"{command[0]} has ended"
-        with socket.socket() as probe:
-            return probe.connect_ex((address, port)) == 0
-
+def big_daemon(command, address, port, **options):
+    """Runs a server that is slow to start, from when it listens to the end of the block."""
     process = subprocess.Popen(command, stdin=subprocess.DEVNULL, **options)
     try:
-        wait_until(listens, 60)
+        wait_until(lambda: process.poll() is not None or listens(address, port), 60)
+        assert process.poll() is None
         yield process
     finally:
         process.send_signal(signal.SIGINT)  # On SIGTERM, PostgreSQL waits for its clients.

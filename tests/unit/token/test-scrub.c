@@ -43,6 +43,8 @@ static void reply_clear(Reply *reply) {
 static int start(Reply *reply, unsigned status, const char *const *fields) {
     CLEANUP(head_clear) Head request = HEAD_EMPTY;
 
+    request.has_body = true;
+    head_add(&request, "Content-Type", "application/grpc");
     *reply = (Reply){reply_filter_new(scrubber, &request), {.status = status, .has_body = true}, xstrdup("")};
     reply->head.upgrade = status == 101 ? "websocket" : NULL;
     for (; fields && *fields; fields += 2)
@@ -258,12 +260,40 @@ static void test_what_cannot_be_read_is_refused(void **state) {
     assert_int_equal(finish(&truncated), -EBADMSG);
 }
 
+/* Whatever a server sends under whichever head, the token does not get through and nothing grows. */
+static void test_random_framing(void **state) {
+    static const char *const grpc[] = {"Content-Type", "application/grpc", NULL};
+    static const char *const *const heads[] = {NULL, grpc, gzipped, stored};
+
+    for (size_t round = 0; round < 20000; round++) {
+        CLEANUP(reply_clear) Reply reply;
+        char data[512], *end = data;
+
+        for (size_t parts = below(16); parts > 0; parts--)
+            if (below(4) == 0)
+                end = mempcpy(end, BYTES(TOKEN));
+            else
+                *end++ = "\0\0\0\0\x01\x18\x30\x7e\x7f\x80\x81\x89"[below(12)];
+
+        start(&reply, round % ELEMENTS(heads) ? 200 : 101, heads[round % ELEMENTS(heads)]);
+        if (feed(&reply, data, (size_t)(end - data), 40) == 0)
+            finish(&reply);
+        assert_true(reply.size <= 3 * (size_t)(end - data));
+        assert_null(memmem(reply.output, reply.size, BYTES(TOKEN)));
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_every_spelling), cmocka_unit_test(test_within_base64),
-        cmocka_unit_test(test_random_text),    cmocka_unit_test(test_what_waits),
-        cmocka_unit_test(test_websocket),      cmocka_unit_test(test_grpc),
-        cmocka_unit_test(test_compression),    cmocka_unit_test(test_what_cannot_be_read_is_refused),
+        cmocka_unit_test(test_every_spelling),
+        cmocka_unit_test(test_within_base64),
+        cmocka_unit_test(test_random_text),
+        cmocka_unit_test(test_what_waits),
+        cmocka_unit_test(test_websocket),
+        cmocka_unit_test(test_grpc),
+        cmocka_unit_test(test_random_framing),
+        cmocka_unit_test(test_compression),
+        cmocka_unit_test(test_what_cannot_be_read_is_refused),
     };
     CLEANUP(scrubber_freep) Scrubber *owned = scrubber = scrubber_new();
 

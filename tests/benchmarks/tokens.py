@@ -1,0 +1,88 @@
+"""What a credential costs: at the start of a run, and in scrubbing a download."""
+
+import base64
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from harness import in_turns, timed
+from support.certificates import Authority
+from support.machine import output
+from support.network import nginx
+from support.tokens import pem
+
+SERVER, SIZE = "127.1.0.2", 128 << 20
+NETWORK = """
+[Network]
+Allow=api.test
+Allow=plain.test
+AllowPrivate={server}
+TrustCA={ca}
+"""
+CREDENTIAL = """
+[Credential main]
+Variable=TOKEN
+Allow=GET api.test/v1/
+"""
+TYPES = {
+    "oauth2": "TokenURL=https://api.test/token\nRevokeURL=https://api.test/revoke\n"
+              "ClientID=c\nSecret={root}/secret",
+    "static": "Secret={root}/secret",
+    "jwt": "Audience=api\nSecret={root}/key",
+}
+# nginx stands in for the issuer, so that the time is unitbox's and not an interpreter's.
+ISSUER = """
+location = /token { return 200 '{"access_token": "$request_id", "token_type": "Bearer", "expires_in": 600}'; }
+location = /revoke { return 200; }
+"""
+
+
+@contextlib.contextmanager
+def _policies():
+    hosts = Path("/etc/hosts")
+    with tempfile.TemporaryDirectory(dir="/srv") as folder, contextlib.ExitStack() as stack:
+        root = Path(folder)
+        ca = Authority(root)
+        stack.callback(hosts.write_text, hosts.read_text())
+        hosts.write_text(f"{hosts.read_text()}{SERVER} api.test plain.test\n")
+        (root / "secret").write_text(os.urandom(20).hex())
+        (root / "key").write_text(pem(ec.generate_private_key(ec.SECP256R1())))
+        network = NETWORK.format(server=SERVER, ca=ca.path)
+        (root / "none").write_text(network)
+        for name, lines in TYPES.items():
+            (root / name).write_text(f"{network}{CREDENTIAL}Type={name}\n{lines.format(root=root)}")
+        stack.enter_context(nginx(root, ca.issue("api.test", "plain.test"), SERVER, settings=ISSUER))
+        yield root
+
+
+def _download(policy, host, name):
+    def seconds():
+        said = output("unitbox", "run", "-q", "--policy", policy, "curl", "-fsSk", "--http1.1", "-o/dev/null",
+                      "-w",
+                      "%{size_download} %{time_total} %{time_starttransfer}", f"https://{host}/v1/{name}")
+        size, end, start = map(float, said.split())
+        assert size == SIZE, said
+        return end - start
+
+    return seconds
+
+
+def measure(report):
+    with _policies() as root:
+        without, *others = in_turns(40, *(timed("unitbox", "run", "--policy", root / name, "true")
+                                          for name in ["none", *TYPES]), pause=0.1)
+        for name, figures in zip(TYPES, others):
+            report.ratio(f"Start with `Type={name}`, to one without a credential", figures, without,
+                         at_most=1.6)
+
+        (root / "v1").mkdir()
+        # Base64 is the worst case: every byte could be part of a token.
+        for name, data in ("binary", os.urandom(SIZE)), ("base64",
+                                                         base64.b64encode(os.urandom(SIZE // 4 * 3))):
+            (root / "v1" / name).write_bytes(data)
+            scrubbed, plain = in_turns(15, *(_download(root / "oauth2", host, name)
+                                             for host in ("api.test", "plain.test")), warm_up=1, pause=0.1)
+            report.ratio(f"Download of 128 MiB of {name}, scrubbed to not", scrubbed, plain, at_most=1.1)
