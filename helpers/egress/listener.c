@@ -14,6 +14,15 @@
 #define SHARE 64 /* queries or connections in one turn */
 #define SHORTAGE_DELAY (100 * USEC_PER_MSEC)
 
+/* Setting up TLS takes milliseconds, and the program that has just got its answer is busy doing the same. */
+static void anticipate_tls(Proxy *proxy) {
+    for (const Rule *const *rule = proxy->allow; proxy->hosts.count == 1 && *rule; rule++)
+        if ((*rule)->scheme == SCHEME_HTTPS && rule_matches_host(*rule, proxy->hosts.items[0]->name)) {
+            tls_prepare(proxy->tls);
+            return;
+        }
+}
+
 static void on_queries(Task *task) {
     Listener *listener = CONTAINER(task, Listener, task);
     uint8_t query[4096], reply[NS_PACKETSZ];
@@ -23,8 +32,10 @@ static void on_queries(Task *task) {
         socklen_t length = sizeof(peer);
 
         ssize_t n = recvfrom(listener->watch.fd, query, sizeof(query), 0, &peer.any, &length);
-        if (n < 0 && errno == EAGAIN)
+        if (n < 0 && errno == EAGAIN) {
+            anticipate_tls(listener->proxy);
             return;
+        }
         size_t size = n < 0 ? 0 : stub_answer(listener->proxy, query, (size_t)n, reply);
         if (size > 0)
             sendto(listener->watch.fd, reply, size, 0, &peer.any, length);

@@ -169,8 +169,8 @@ static void tune_process(void) {
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     /* Buffers come and go with every read; that must not cost a system call and fresh pages each time. */
-    mallopt(M_MMAP_THRESHOLD, MIB);
-    mallopt(M_TRIM_THRESHOLD, 4 * MIB);
+    mallopt(M_MMAP_THRESHOLD, 8 * MIB);
+    mallopt(M_TRIM_THRESHOLD, 8 * MIB);
 }
 
 int main(void) {

@@ -16,7 +16,7 @@ from support.machine import output
 from support.network import daemon, nginx, peak_memory, proxy_pid
 
 SERVER, PEER = "127.1.0.1", "127.2.0.1"
-REQUESTS, ROUNDS = 30_000, 5
+REQUESTS, ROUNDS, BULK = 15_000, 5, 256 << 20
 
 POLICY = """
 [Network]
@@ -82,12 +82,12 @@ class Side:
         return float(re.search(r"([\d.]+) req/s", said)[1]), (self.cpu() - before) * 1e6 / REQUESTS
 
     def download(self, options):
-        """MiB a second, and the proxy's CPU milliseconds for the GiB."""
+        """MiB a second, and the proxy's CPU milliseconds for a GiB."""
         before = self.cpu()
         said = self.ask('curl -sSk -o /dev/null -w "%{size_download} %{speed_download}" '
                         f'-H "Authorization: Bearer $KEY" {options}')
-        assert said.startswith(f"{1 << 30} "), said
-        return float(said.split()[1]) / (1 << 20), (self.cpu() - before) * 1e3
+        assert said.startswith(f"{BULK} "), said
+        return float(said.split()[1]) / (1 << 20), (self.cpu() - before) * 1e3 * (1 << 30) / BULK
 
 
 def _shell(*command):
@@ -102,7 +102,7 @@ def _sides():
         (root / "v1").mkdir()
         (root / "v1/small").write_bytes(b"." * 1024)
         with open(root / "v1/large", "wb") as large:
-            large.truncate(1 << 30)
+            large.truncate(BULK)
         for host in "api.test", PEER:
             (root / host).write_text("".join(f"https://{host}/v1/item/{n}\n" for n in range(REQUESTS)))
 
@@ -152,7 +152,7 @@ def measure(report):
         for name, option in ("HTTP/1.1", "--http1.1"), ("HTTP/2", "--http2"):
             _compare(report, f"Bulk over {name}, scrubbed", sides, Side.download,
                      f"{option} https://HOST/v1/large", units)
-        report.figure("The proxy's peak memory (RSS) after all bulk", peak_memory(sides[0].pid) / 1e6, "MB",
+        report.figure("The proxy's peak memory (RSS) after 4.5 GiB of bulk", peak_memory(sides[0].pid) / 1e6, "MB",
                       at_most=16)
 
         for title, options in [

@@ -17,6 +17,12 @@ uint8_t *buffer_reserve(Buffer *buffer, size_t size) {
     if (buffer->memory && (size_t)(buffer->data - buffer->memory) + buffer->size + size <= buffer->capacity)
         return buffer->data + buffer->size;
 
+    /* With a third free afterwards, moves stay rare. */
+    if (buffer->memory && buffer->size + buffer->size / 2 + size <= buffer->capacity) {
+        buffer->data = memmove(buffer->memory, buffer->data, buffer->size);
+        return buffer->data + buffer->size;
+    }
+
     size_t capacity = MAX(2 * buffer->size + size, CAPACITY_MIN);
     uint8_t *memory = must(malloc(capacity));
     if (buffer->size > 0)

@@ -107,7 +107,7 @@ static int poll_timeout(void) {
         return 0;
     if (!first)
         return -1;
-    return first->due <= now ? 0 : (int)((first->due - now) / USEC_PER_MSEC + 1);
+    return first->due <= now ? 0 : (int)((first->due - now + USEC_PER_MSEC - 1) / USEC_PER_MSEC);
 }
 
 static int poll_once(void) {

@@ -7,7 +7,6 @@
 #include "io/tcp.h"
 
 #define READ_SIZE (64 * KIB)
-#define READS_PER_TURN 4
 
 /* Returns the count, 0 at the end, -EAGAIN or another error. */
 static ssize_t receive(Stream *stream, void *data, size_t size) {
@@ -82,17 +81,20 @@ static void note_tls_result(Stream *stream, int result) {
     ERR_clear_error();
 }
 
+static bool can_fill(const Stream *stream) {
+    return !stream->wire.input_end && (stream->watch.readable || stream->tls_holds_more);
+}
+
 static size_t read_tls(Stream *stream, uint8_t *room) {
     size_t size = 0;
 
-    while (size + SSL3_RT_MAX_PLAIN_LENGTH <= READ_SIZE &&
-           (stream->watch.readable || SSL_has_pending(stream->tls))) {
+    while (size + SSL3_RT_MAX_PLAIN_LENGTH <= READ_SIZE && can_fill(stream)) {
         int n = SSL_read(stream->tls, room + size, (int)(READ_SIZE - size));
-        if (n <= 0) {
+        stream->tls_holds_more = n > 0 && SSL_has_pending(stream->tls);
+        if (n <= 0)
             note_tls_result(stream, n);
-            break;
-        }
-        size += (size_t)n;
+        else
+            size += (size_t)n;
     }
     return size;
 }
@@ -105,30 +107,26 @@ static size_t read_plain(Stream *stream, uint8_t *room) {
     return n > 0 ? (size_t)n : 0;
 }
 
-/* Whether there is news for the protocol. */
-static bool fill(Stream *stream) {
+static void fill(Stream *stream) {
     Wire *wire = &stream->wire;
 
-    if (wire->input_end || !(stream->watch.readable || (stream->tls && SSL_has_pending(stream->tls))))
-        return false;
     /* TLS answers some messages by itself, and a peer could send those for ever without reading. */
     if (stream->sealed.size > 16 * QUEUE_FULL) {
         wire->input_end = END_BROKEN;
-        return true;
+        return;
     }
 
     uint8_t *room = buffer_reserve(&wire->in, READ_SIZE);
     size_t size = stream->tls ? read_tls(stream, room) : read_plain(stream, room);
     buffer_commit(&wire->in, size);
-    return size > 0 || wire->input_end;
 }
 
 static void shake_hands(Stream *stream) {
     int result = SSL_do_handshake(stream->tls);
 
-    if (result == 1)
-        stream->handshaking = false;
-    else
+    stream->handshaking = result != 1;
+    stream->tls_holds_more = result == 1 && SSL_has_pending(stream->tls);
+    if (result != 1)
         note_tls_result(stream, result);
 }
 
@@ -146,16 +144,12 @@ static void on_wake(Task *task) {
         return;
     }
 
-    if (stream->need == NEED_INPUT)
+    /* One read in a turn, since that is as much as the other side can write. */
+    if (stream->need == NEED_INPUT && can_fill(stream))
         fill(stream);
-    for (unsigned reads = 1; (stream->need = stream->owner->step(stream)) == NEED_INPUT; reads++) {
-        if (reads == READS_PER_TURN) {
-            task_yield(task);
-            break;
-        }
-        if (!fill(stream))
-            break;
-    }
+    stream->need = stream->owner->step(stream);
+    if (stream->need == NEED_INPUT && can_fill(stream))
+        task_yield(task);
 }
 
 static void seal(Stream *stream) {

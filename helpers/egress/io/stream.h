@@ -23,7 +23,7 @@ struct Stream {
     SSL *tls;
     Buffer sealed; /* what goes to the socket next */
     Need need;
-    bool handshaking, end_sealed, end_sent;
+    bool handshaking, tls_holds_more, end_sealed, end_sent;
     unsigned long tls_error; /* why the handshake failed, if OpenSSL knows */
     uint64_t sent, received;
 };

@@ -80,7 +80,6 @@ static SSL_CTX *new_context(const SSL_METHOD *method) {
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
     SSL_CTX_set_read_ahead(context, 1);
-    SSL_CTX_set_default_read_buffer_len(context, 68 * KIB);
     return context;
 }
 
@@ -197,6 +196,13 @@ static int set_up_server_side(Tls *tls) {
     if (r >= 0)
         tls->server_side = TAKE(context);
     return r;
+}
+
+void tls_prepare(Tls *tls) {
+    if (!tls->agent_side)
+        set_up_agent_side(tls);
+    if (!tls->server_side)
+        set_up_server_side(tls);
 }
 
 int tls_for_server(Tls *tls, const char *host, Offer offer, SSL **ret) {

@@ -12,6 +12,9 @@ typedef struct Tls Tls;
 Tls *tls_new(const char *ca_key_pem, const char *ca_certificate_pem, const char *trust_ca_pem);
 void tls_free(Tls *tls);
 
+/* Sets up both sides now. A failure comes again when one is needed. */
+void tls_prepare(Tls *tls);
+
 typedef enum Offer {
     OFFER_HTTP1,
     OFFER_BOTH,
