@@ -6,6 +6,7 @@
 #include <nftables/libnftables.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "base/alloc.h"
@@ -47,6 +48,18 @@ static int add_route(void) {
     return reply.result.error ? fail(reply.result.error, "cannot add the run's route: %m") : 0;
 }
 
+/* With AI_ADDRCONFIG, glibc asks for no IPv4 address while 127.0.0.1 is the only one that it has. */
+static int add_address(void) {
+    struct ifreq request = {.ifr_name = "lo:dns"};
+    struct sockaddr_in address = {AF_INET, 0, {inet_addr(EGRESS_ADDRESS)}};
+
+    memcpy(&request.ifr_addr, &address, sizeof(address));
+    AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || ioctl(fd, SIOCSIFADDR, &request) < 0)
+        return fail(errno, "cannot add the run's address: %m");
+    return 0;
+}
+
 static int add_rules(void) {
     /* tproxy leaves the packet as it is, so the proxy sees the address dialled and no conntrack is needed. */
     AUTO_FREE char *rules =
@@ -76,7 +89,7 @@ static int add_rules(void) {
 
 int network_capture(void) {
     int r = add_route();
-    return r < 0 ? r : add_rules();
+    return r < 0 || (r = add_address()) < 0 ? r : add_rules();
 }
 
 static int add_listener(int type, const char *host, uint16_t port, int proxy_fd, int epoll_fd) {

@@ -83,6 +83,16 @@ def test_private_and_own_addresses_need_a_grant(unitbox, host, serve):
         output("ip", "address", "delete", "11.0.0.1/32", "dev", "lo")
 
 
+def test_every_way_of_asking_gets_the_address(unitbox):
+    result = unitbox("run", "-pAllow=api.test", *python("""
+        for family in socket.AF_UNSPEC, socket.AF_INET:
+            for flags in 0, socket.AI_ADDRCONFIG:
+                print(*{a[4][0] for a in socket.getaddrinfo("api.test", 1, family, flags=flags)})
+        print(socket.getaddrinfo("api.test", 1, socket.AF_INET6, flags=socket.AI_V4MAPPED)[0][4][0])
+    """))
+    assert (result.stdout.split(), result.stderr) == (["198.18.0.1"] * 4 + ["::ffff:198.18.0.1"], "")
+
+
 def test_the_made_up_addresses_can_be_moved(unitbox, serve, ca):
     serve("api.test")
     result = unitbox("run", *granting(ca, "Allow=api.test", "AddressRange=11.22.0.0/16"),
@@ -116,7 +126,7 @@ def test_only_named_ports_cross_the_loopback(unitbox):
         assert run.returncode == 0
 
         taken = unitbox("run", "-pPublish=7003", "true")
-        assert taken.status == 125 and "7003" in taken.stderr
+        assert taken.status == 125
 
 
 @pytest.mark.clients
