@@ -53,6 +53,7 @@ configure_file(output: 'config.h', configuration: config)
 subdir('lib')
 subdir('helpers')
 subdir('generators/unitbox')
+subdir('generators/broker')
 subdir('generators/agent-generator')
 subdir('man')
 subdir('completion')
@@ -64,4 +65,5 @@ if get_option('tests')
 endif
 if get_option('fuzz')
     subdir('tests/fuzz')
+    subdir('tests/fuzz/broker')
 endif

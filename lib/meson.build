@@ -9,6 +9,7 @@ subdir('changes')
 subdir('trust')
 subdir('plan')
 subdir('run')
+subdir('service')
 
 lib_includes = include_directories('.', '..')
 lib_dependencies = [libsystemd, jansson, libcrypto]

@@ -1,10 +1,9 @@
 unitdir = prefix / 'lib/systemd/system'
 
-install_data('unitbox.slice', 'unitbox-sweep.timer', install_dir: unitdir)
-configure_file(
-    input: 'unitbox-sweep.service.in', output: '@BASENAME@', configuration: {'helperdir': helperdir},
-    install_dir: unitdir,
-)
+install_data('unitbox.slice', 'unitbox-broker.socket', 'unitbox-sweep.timer', install_dir: unitdir)
+foreach name : ['unitbox-broker.service', 'unitbox-sweep.service']
+    configure_file(input: name + '.in', output: name, configuration: {'helperdir': helperdir}, install_dir: unitdir)
+endforeach
 install_symlink(
     'unitbox-sweep.timer', pointing_to: '../unitbox-sweep.timer', install_dir: unitdir / 'timers.target.wants',
 )

@@ -4,28 +4,21 @@
 #include "base/quantity.h"
 #include "base/text.h"
 #include "report.h"
-#include "run/record.h"
+#include "service/service.h"
 #include "verb.h"
 
-/* journald may still be behind a run that has just ended. */
-#define CATCH_UP_USEC (5 * USEC_PER_SEC)
-
 typedef struct Timeline {
-    bool as_json, ended;
-    json_t *sequences; /* the last number seen, by source */
+    bool as_json, names_runs;
+    json_t *sequences; /* the last number seen, by source; NULL if entries are left out on purpose */
     size_t count;
 } Timeline;
 
-static uint64_t number_of(const json_t *entry, const char *field) {
-    return json_get_string(entry, field) ? strtoull(json_get_string(entry, field), NULL, 10) : 0;
-}
-
 static void check_sequence(Timeline *timeline, const json_t *entry) {
     const char *source = json_get_string(entry, "UNITBOX_SOURCE");
-    if (!source)
+    if (!source || !timeline->sequences)
         return;
 
-    uint64_t number = number_of(entry, "UNITBOX_SEQUENCE"),
+    uint64_t number = audit_number(entry, "UNITBOX_SEQUENCE"),
              expected = json_get_number(timeline->sequences, source) + 1;
     if (number > expected) {
         fflush(stdout);
@@ -37,14 +30,13 @@ static void check_sequence(Timeline *timeline, const json_t *entry) {
 
 static void show(Timeline *timeline, const json_t *entry) {
     const char *event = json_get_string(entry, "UNITBOX_EVENT");
-    uint64_t usec = number_of(entry, "__REALTIME_TIMESTAMP");
+    uint64_t usec = audit_number(entry, "__REALTIME_TIMESTAMP");
     time_t seconds = (time_t)(usec / USEC_PER_SEC);
     char clock[32] = "";
     struct tm local;
 
     check_sequence(timeline, entry);
     timeline->count++;
-    timeline->ended = timeline->ended || streq(event, "exit");
     if (timeline->as_json) {
         json_dumpf(entry, stdout, JSON_COMPACT | JSON_ENSURE_ASCII);
         putchar('\n');
@@ -53,84 +45,70 @@ static void show(Timeline *timeline, const json_t *entry) {
 
     if (localtime_r(&seconds, &local))
         strftime(clock, sizeof(clock), "%b %d %H:%M:%S", &local);
-    printf("%s.%03u %s%-12s%s %s\n", clock, (unsigned)(usec % USEC_PER_SEC / USEC_PER_MSEC),
-           colour(number_of(entry, "PRIORITY") <= 5 ? COLOUR_RED : ""), event, colour(COLOUR_OFF),
-           json_get_string(entry, "MESSAGE"));
+    printf("%s.%03u ", clock, (unsigned)(usec % USEC_PER_SEC / USEC_PER_MSEC));
+    if (timeline->names_runs)
+        printf("%-8s ", json_get_string(entry, "UNITBOX_RUN"));
+    printf("%s%-12s%s %s\n", colour(audit_number(entry, "PRIORITY") <= 5 ? COLOUR_RED : ""), event,
+           colour(COLOUR_OFF), json_get_string(entry, "MESSAGE"));
 }
 
-static int show_new_entries(sd_journal *journal, Timeline *timeline) {
-    for (;;) {
-        AUTO_JSON json_t *entry = NULL;
-        int r = audit_step(journal, true, &entry);
-        if (r <= 0)
-            return r;
+static int show_batch(Message *reply, void *timeline) {
+    json_t *entry;
+    size_t i;
+
+    json_array_foreach (json_object_get(reply->body, "entries"), i, entry)
         show(timeline, entry);
-    }
+    return fflush(stdout) == 0 ? 0 : fail(errno, "cannot write to standard output: %m");
 }
 
-/* The journal may reach back further than the records do. */
-static int find_in_journal(sd_journal *journal, const char *run, char **ret_invocation) {
-    AUTO_JSON json_t *entry = NULL;
+static int put_time(json_t *parameters, const char *name, const char *text) {
+    uint64_t usec = 0;
 
-    int r = audit_match(
-        journal, strlen(run) == 32 && text_only(run, ASCII_DIGITS "abcdef") ? "INVOCATION" : "RUN", run);
-    if (r < 0 || (r = audit_match(journal, "EVENT", "start")) < 0)
-        return r;
-    sd_journal_seek_tail(journal);
-    r = audit_step(journal, false, &entry);
-    sd_journal_flush_matches(journal);
-    if (r <= 0)
-        return r < 0 ? r : fail(ENOENT, "no run named '%s', in the records or the journal", run);
-    *ret_invocation = xstrdup(json_get_string(entry, "UNITBOX_INVOCATION"));
-    return 0;
-}
-
-/* Whether more entries are to be expected. */
-static bool is_worth_waiting(const char *invocation, bool follow) {
-    AUTO_JSON json_t *record = NULL;
-
-    if (record_read(invocation, &record) < 0)
-        return false;
-    return record_has_ended(record)
-               ? now_usec(CLOCK_REALTIME) < json_get_number(record, "ended") + CATCH_UP_USEC
-               : follow;
-}
-
-static int tell(sd_journal *journal, const char *invocation, bool follow, Timeline *timeline) {
-    int r = audit_match(journal, "INVOCATION", invocation);
-    if (r < 0)
-        return r;
-
-    sd_journal_seek_head(journal);
-    while ((r = show_new_entries(journal, timeline)) >= 0 && !timeline->ended &&
-           is_worth_waiting(invocation, follow)) {
-        fflush(stdout);
-        sd_journal_wait(journal, USEC_PER_SEC);
-    }
-    return r >= 0 && timeline->count == 0 ? fail(ENOENT, "the journal holds no entry of this run") : r;
+    int r = text ? parse_timestamp(text, now_usec(CLOCK_REALTIME), &usec) : 0;
+    json_put_number(parameters, name, usec);
+    return r < 0 ? fail_context(r, "--%s", name) : 0;
 }
 
 static int run(Call *call) {
-    AUTO_JOURNAL sd_journal *journal = NULL;
-    AUTO_JSON json_t *record = NULL, *sequences = must(json_object());
-    AUTO_FREE char *invocation = NULL;
-    Timeline timeline = {.sequences = sequences};
-    bool follow = false;
+    AUTO_JSON json_t *sequences = must(json_object());
+    const char *policy = NULL, *tenant = NULL, *since = NULL, *until = NULL, *directory = NULL;
+    bool follow = false, refusals = false;
+    Timeline timeline = {0};
 
-    int r = call_parse(call, (const Option[]){
-                                 {"follow", 'f', NULL, "Go on until the run ends", .flag = &follow},
-                                 {"json", 0, NULL, "Print an object a line", .flag = &timeline.as_json},
-                                 {NULL},
-                             });
-    if (r < 0 || (r = audit_open_journal(NULL, &journal)) < 0)
+    int r = call_parse(
+        call,
+        (const Option[]){
+            {"follow", 'f', NULL, "Go on until the run ends", .flag = &follow},
+            {"refusals", 0, NULL, "Only what was refused", .flag = &refusals},
+            {"policy", 0, "NAME", "Only runs of this policy", .text = &policy},
+            {"tenant", 0, "NAME", "Only runs for this tenant", .text = &tenant},
+            {"since", 'S', "TIME", "From a time such as \"2027-01-31 09:00\", today or -2h", .text = &since},
+            {"until", 'U', "TIME", "Up to a time", .text = &until},
+            {"directory", 'D', "DIR", "Read the journal files in a folder", .text = &directory},
+            {"json", 0, NULL, "Print an object a line", .flag = &timeline.as_json},
+            {NULL},
+        });
+    if (r < 0)
         return r;
 
-    r = call_find_run(call, &record);
-    if (r >= 0)
-        invocation = xstrdup(json_get_string(record, "invocation"));
-    else if (r == -ENOENT)
-        r = find_in_journal(journal, call->arguments.items[0], &invocation);
-    return r < 0 ? r : tell(journal, invocation, follow, &timeline);
+    const char *name = call->arguments.count > 0 ? call->arguments.items[0] : NULL;
+    AUTO_JSON json_t *parameters =
+        json_pack("{ss?, ss?, ss?, ss*, sb, sb}", "run", name, "policy", policy, "tenant", tenant,
+                  "directory", directory, "follow", follow, "refusals", refusals);
+    if ((r = put_time(parameters, "since", since)) < 0 || (r = put_time(parameters, "until", until)) < 0)
+        return r;
+
+    bool whole = name && !policy && !tenant && !since && !until && !refusals;
+    timeline.sequences = whole ? sequences : NULL;
+    timeline.names_runs = !name;
+    r = service_stream("Audit", TAKE(parameters), directory, show_batch, &timeline);
+    if (r < 0 || timeline.count > 0)
+        return r;
+    if (whole)
+        return fail(ENOENT, "the journal holds no entry of this run");
+    if (!timeline.as_json)
+        report_line("no entry matches");
+    return EXIT_SUCCESS;
 }
 
-const Verb verb_audit = {"audit", "RUN", "Show what a run did and was refused", 1, 1, .run = run};
+const Verb verb_audit = {"audit", "[RUN]", "Show what runs did and were refused", 0, 1, .run = run};

@@ -1,10 +1,9 @@
-#include "run/cache.h"
-
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/quantity.h"
 #include "base/text.h"
 #include "report.h"
+#include "service/service.h"
 #include "verb.h"
 
 #define USAGE "list [NAME] | clear NAME | clear --all"
@@ -12,25 +11,6 @@
 typedef struct Filter {
     const char *name, *policy, *tenant;
 } Filter;
-
-/* A policy that was given by its path has "@" and a hash after its name. */
-static bool matches(const json_t *cache, const char *member, const char *wanted) {
-    const char *rest = wanted ? text_after(json_get_string(cache, member) ?: "", wanted) : "";
-    return rest && (!*rest || *rest == '@');
-}
-
-static int find(const Filter *filter, json_t *found) {
-    AUTO_JSON json_t *caches = NULL;
-    json_t *cache;
-    size_t i;
-
-    int r = cache_list(&caches);
-    json_array_foreach (caches, i, cache)
-        if (matches(cache, "name", filter->name) && matches(cache, "policy", filter->policy) &&
-            matches(cache, "tenant", filter->tenant))
-            json_array_append(found, cache);
-    return r;
-}
 
 static void print_table(const json_t *caches) {
     CLEANUP(scols_unref_tablep)
@@ -49,7 +29,7 @@ static void print_table(const json_t *caches) {
 }
 
 static int run(Call *call) {
-    AUTO_JSON json_t *caches = must(json_array());
+    CLEANUP(message_clear) Message reply = {0};
     Filter filter = {0};
     bool as_json = false, all = false;
 
@@ -69,14 +49,17 @@ static int run(Call *call) {
               : !streq(call->arguments.items[0], "list"))
         return fail(EINVAL, "usage: unitbox cache " USAGE);
 
-    r = find(&filter, caches);
-    size_t count = json_array_size(caches);
-    if (r >= 0 && clear && count == 0 && !all)
-        return fail(ENOENT, "no cache matches; see unitbox cache list");
-    for (size_t i = 0; r >= 0 && clear && i < count; i++)
-        r = cache_clear(json_get_string(json_array_get(caches, i), "key"));
+    r = service_ask("Caches",
+                    json_pack("{ss?, ss?, ss?, sb}", "name", filter.name, "policy", filter.policy, "tenant",
+                              filter.tenant, "clear", clear),
+                    &reply);
     if (r < 0)
         return r;
+
+    const json_t *caches = json_object_get(reply.body, "caches");
+    size_t count = json_array_size(caches);
+    if (clear && count == 0 && !all)
+        return fail(ENOENT, "no cache matches; see unitbox cache list");
 
     if (as_json)
         report_json(caches);

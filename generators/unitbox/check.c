@@ -70,5 +70,4 @@ static int run(Call *call) {
     return r;
 }
 
-const Verb verb_check = {
-    "check", "NAME|FILE", "Check a policy and show what it grants", 1, 1, .for_anyone = true, .run = run};
+const Verb verb_check = {"check", "NAME|FILE", "Check a policy and show what it grants", 1, 1, .run = run};

@@ -5,7 +5,6 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "report.h"
-#include "run/kept.h"
 #include "verb.h"
 
 /* Without LESSSECURE, less would offer whoever may run `sudo unitbox diff` a shell. */
@@ -33,7 +32,7 @@ static int show(Review *review, DiffFormat format, bool paged) {
 static int run(Call *call) {
     CLEANUP(changes_freep) Changes *changes = NULL;
     CLEANUP(review_freep) Review *review = NULL;
-    AUTO_JSON json_t *record = NULL;
+    CLEANUP(message_clear) Message reply = {0};
     bool as_stat = false, as_json = false, no_pager = false;
 
     int r = call_parse(call, (const Option[]){
@@ -42,20 +41,21 @@ static int run(Call *call) {
                                  OPTION_JSON(&as_json),
                                  {NULL},
                              });
-    if (r < 0 || (r = call_find_run(call, &record)) < 0)
+    if (r < 0 || (r = call_about_run(call, "OpenChanges", &reply)) < 0)
         return r;
 
-    r = kept_open(record, false, &changes);
-    if (r == -ENOENT && json_get_string(record, "workspace")) {
+    int store_fd = message_take_fd(&reply, "store");
+    if (store_fd < 0) {
         if (as_json)
             puts("{\"changes\":[],\"git\":[],\"conflicts\":0}");
         else
-            report_line("%s", failure_message());
+            report_line("run %s has no changes waiting", call->arguments.items[0]);
         return EXIT_SUCCESS;
     }
 
     const Strv paths = {call->arguments.items + 1, call->arguments.count - 1};
-    if (r < 0 || (r = review_new(changes, -1, &(ReviewOptions){.paths = &paths}, &review)) < 0)
+    if ((r = changes_open_fd(store_fd, &changes)) < 0 ||
+        (r = review_new(changes, -1, &(ReviewOptions){.paths = &paths}, &review)) < 0)
         return r;
     return show(review, as_json ? DIFF_JSON : as_stat ? DIFF_STAT : DIFF_PATCH, !no_pager && !as_json);
 }

@@ -5,6 +5,7 @@
 #include "base/quantity.h"
 #include "base/text.h"
 #include "report.h"
+#include "service/service.h"
 #include "verb.h"
 
 #define USAGE "add NAME FILE | list | remove NAME|DIGEST"
@@ -40,13 +41,15 @@ static int add(const char *name, const char *path, bool replace, bool as_json) {
 }
 
 static int list(bool as_json) {
-    AUTO_JSON json_t *images = NULL;
+    CLEANUP(message_clear) Message reply = {0};
     json_t *image;
     size_t i;
 
-    int r = image_list(&images);
+    int r = service_ask("Images", json_object(), &reply);
     if (r < 0)
         return r;
+
+    const json_t *images = json_object_get(reply.body, "images");
     if (as_json) {
         report_json(images);
         return EXIT_SUCCESS;
@@ -81,6 +84,8 @@ static int run(Call *call) {
         return r;
 
     char *const *words = call->arguments.items;
+    if ((streq(words[0], "add") || streq(words[0], "remove")) && geteuid() != 0)
+        return fail(EPERM, "`unitbox image %s` needs root", words[0]);
     if (streq(words[0], "add") && call->arguments.count == 3)
         return add(words[1], words[2], replace, as_json);
     if (streq(words[0], "list") && call->arguments.count == 1)

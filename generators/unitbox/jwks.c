@@ -88,5 +88,10 @@ static int run(Call *call) {
     return EXIT_SUCCESS;
 }
 
-const Verb verb_jwks = {
-    "jwks", "POLICY [CREDENTIAL]", "Print the public keys that verify a policy's JWTs", 1, 2, .run = run};
+const Verb verb_jwks = {"jwks",
+                        "POLICY [CREDENTIAL]",
+                        "Print the public keys that verify a policy's JWTs",
+                        1,
+                        2,
+                        .for_root = true,
+                        .run = run};

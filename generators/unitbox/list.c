@@ -2,20 +2,8 @@
 #include "base/quantity.h"
 #include "report.h"
 #include "run/record.h"
+#include "service/service.h"
 #include "verb.h"
-
-static int collect(const Call *call, const char *folder, bool ended, json_t *runs) {
-    AUTO_JSON json_t *records = NULL;
-    json_t *record;
-    size_t i;
-
-    int r = record_list(folder, &records);
-    json_array_foreach (records, i, record)
-        if (record_has_ended(record) == ended &&
-            (call->caller == 0 || json_get_number(record, "caller") == call->caller))
-            json_array_append_new(runs, report_record(record));
-    return r;
-}
 
 static void add_row(struct libscols_table *table, const json_t *run) {
     const json_t *changes = json_object_get(run, "changes");
@@ -29,7 +17,7 @@ static void add_row(struct libscols_table *table, const json_t *run) {
 
     struct libscols_line *line = table_add(table, (const char *[]){
                                                       json_get_string(run, "run"),
-                                                      report_state(run),
+                                                      record_state(run),
                                                       record_has_ended(run) ? status.text : NULL,
                                                       json_get_string(run, "policy"),
                                                       json_get_string(run, "tenant"),
@@ -42,7 +30,7 @@ static void add_row(struct libscols_table *table, const json_t *run) {
 }
 
 static int run(Call *call) {
-    AUTO_JSON json_t *runs = must(json_array());
+    CLEANUP(message_clear) Message reply = {0};
     bool as_json = false, all = false;
     json_t *one;
     size_t i;
@@ -53,10 +41,10 @@ static int run(Call *call) {
                              OPTION_JSON(&as_json),
                              {NULL},
                          });
-    if (r < 0 || (r = collect(call, all ? RECORDS_DIR : KEPT_DIR, true, runs)) < 0 ||
-        (r = collect(call, LIVE_DIR, false, runs)) < 0)
+    if (r < 0 || (r = service_ask("List", json_pack("{sb}", "all", all), &reply)) < 0)
         return r;
 
+    const json_t *runs = json_object_get(reply.body, "runs");
     if (as_json) {
         report_json(runs);
         return EXIT_SUCCESS;

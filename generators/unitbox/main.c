@@ -49,7 +49,7 @@ static int dispatch(Call *call) {
 }
 
 int main(int argc, char **argv) {
-    Call call = {.argc = argc - 1, .argv = argv + 1, .caller = getuid()};
+    Call call = {.argc = argc - 1, .argv = argv + 1};
 
     /* Otherwise the next descriptor opened would be taken for a closed standard stream. */
     for (int fd = 0; fd <= STDERR_FILENO; fd++)

@@ -7,12 +7,14 @@
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <systemd/sd-daemon.h>
 #include <termios.h>
 
 #include "base/alloc.h"
 #include "base/channel.h"
 #include "base/fail.h"
 #include "base/quantity.h"
+#include "base/text.h"
 
 #define ESCAPE_KEY 0x1d /* Ctrl-] three times in a second stops the run, as it leaves systemd-run */
 
@@ -22,7 +24,7 @@
 typedef struct Pump {
     int from, to;
     bool terminal;
-    int caller_fd;
+    int control_fd;
     pthread_t thread;
     bool running, saw_nested_sandbox;
     int error;
@@ -65,10 +67,10 @@ static bool pump_write(Pump *pump, size_t size) {
     return true;
 }
 
-static void send_signal(int caller_fd, int number, bool group) {
+static void send_signal(int control_fd, int number, bool group) {
     AUTO_JSON json_t *body = must(json_pack("{si, sb, sb}", "signal", number, "group", group, "stop",
                                             number == SIGTERM || number == SIGHUP));
-    channel_send(caller_fd, body, NULL, MSG_DONTWAIT);
+    channel_send(control_fd, body, NULL, MSG_DONTWAIT);
 }
 
 static void *pump_input(void *userdata) {
@@ -85,7 +87,7 @@ static void *pump_input(void *userdata) {
             if (pump->buffer[i] == ESCAPE_KEY && escapes++ == 0)
                 first_escape = now_usec(CLOCK_MONOTONIC);
             if (escapes == 3)
-                send_signal(pump->caller_fd, SIGTERM, false);
+                send_signal(pump->control_fd, SIGTERM, false);
         }
     }
 
@@ -159,21 +161,16 @@ static void pass_on_signal(const Relay *relay, int signal_fd, int master_fd) {
         copy_window(master_fd);
     else
         /* A key on the terminal is meant for the whole job; kill(1) for the one process. */
-        send_signal(relay->caller_fd, (int)info.ssi_signo, info.ssi_code == SI_KERNEL);
+        send_signal(relay->control_fd, (int)info.ssi_signo, info.ssi_code == SI_KERNEL);
 }
 
 /* Static, because the input's thread may still be reading when the process exits. */
 static Pump input, output, errors;
 
 /* Returns the terminal's master, if the run has one. */
-static int begin(Relay *relay, struct termios *saved, bool *raw) {
-    CLEANUP(message_clear) Message message = {0};
+static int begin(Relay *relay, Message *started, struct termios *saved, bool *raw) {
+    int master = message_take_fd(started, "terminal");
 
-    relay->started = channel_receive(relay->caller_fd, &message, MSG_DONTWAIT) > 0;
-    if (!relay->started)
-        return -1;
-
-    int master = message_take_fd(&message, "master");
     *raw = master >= 0 && tcgetattr(STDIN_FILENO, saved) == 0;
     if (*raw) {
         struct termios modes = *saved;
@@ -182,7 +179,11 @@ static int begin(Relay *relay, struct termios *saved, bool *raw) {
         copy_window(master);
     }
 
-    input.caller_fd = relay->caller_fd;
+    /* As a service's main process, say that the command has started. A child of one must not. */
+    if (streq(getenv("SYSTEMD_EXEC_PID") ?: "", format_number((uint64_t)getpid()).text))
+        sd_notify(0, "READY=1");
+
+    input.control_fd = relay->control_fd;
     pump_start(&input, pump_input, STDIN_FILENO, master >= 0 ? master : take_fd(&relay->stdin_fd),
                master >= 0);
     pump_start(&output, pump_output, master >= 0 ? master : take_fd(&relay->stdout_fd), STDOUT_FILENO,
@@ -199,17 +200,21 @@ int relay_run(Relay *relay) {
 
     signals_to_pass_on(&set);
     AUTO_CLOSE int signal_fd = signalfd(-1, &set, SFD_CLOEXEC);
-    struct pollfd fds[] = {{relay->line_fd, 0}, {relay->caller_fd, POLLIN}, {signal_fd, POLLIN}};
+    struct pollfd fds[] = {{relay->control_fd, POLLIN}, {signal_fd, POLLIN}};
 
-    while (!fds[0].revents && !(relay->started && relay->until_started)) {
+    for (;;) {
+        CLEANUP(message_clear) Message message = {0};
+
         if (poll(fds, ELEMENTS(fds), -1) < 0)
             continue;
-        if (fds[1].revents) {
-            master = begin(relay, &saved, &raw);
-            fds[1].fd = -1;
-        }
-        if (fds[2].revents)
+        if (fds[1].revents)
             pass_on_signal(relay, signal_fd, master);
+        if (fds[0].revents && channel_receive(relay->control_fd, &message, 0) <= 0)
+            break;
+        if (json_get_boolean(message.body, "started"))
+            master = begin(relay, &message, &saved, &raw);
+        else if (message.body)
+            relay->record = json_incref(json_object_get(message.body, "ended"));
     }
 
     /* Nobody is left to pass them to, and a reader that stalls must not make this process deaf. */

@@ -5,13 +5,17 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
-#include "changes/store.h"
 #include "run/outcome.h"
 #include "run/record.h"
 
 const char *colour(const char *code) {
-    const char *off = getenv("NO_COLOR"), *terminal = getenv("TERM");
-    return (off && *off) || (terminal && streq(terminal, "dumb")) || !isatty(STDOUT_FILENO) ? "" : code;
+    static int wanted = -1;
+
+    if (wanted < 0) {
+        const char *off = getenv("NO_COLOR"), *terminal = getenv("TERM");
+        wanted = !(off && *off) && !(terminal && streq(terminal, "dumb")) && isatty(STDOUT_FILENO);
+    }
+    return wanted ? code : "";
 }
 
 void report_line(const char *format, ...) {
@@ -48,30 +52,10 @@ int report_end(const json_t *record, bool quiet) {
     return status;
 }
 
-const char *report_state(const json_t *record) {
-    return !record_has_ended(record)               ? "running"
-           : json_get_boolean(record, "succeeded") ? "succeeded"
-                                                   : "failed";
-}
-
 const char *report_state_colour(const json_t *record) {
     return colour(!record_has_ended(record)               ? COLOUR_GREEN
                   : json_get_boolean(record, "succeeded") ? ""
                                                           : COLOUR_RED);
-}
-
-json_t *report_record(json_t *record) {
-    AUTO_FREE char *store = xasprintf(KEPT_DIR "/%s", json_get_string(record, "invocation"));
-    json_t *shown = must(json_copy(record));
-    ChangesSummary summary;
-
-    json_put_string(shown, "state", report_state(record));
-    if (changes_peek(store, &summary) >= 0)
-        json_object_set_new(shown, "changes",
-                            json_pack("{sI, sI}", "files",
-                                      (json_int_t)(summary.added + summary.modified + summary.deleted),
-                                      "bytes", (json_int_t)summary.bytes));
-    return shown;
 }
 
 struct libscols_table *table_new(const char *const *titles) {

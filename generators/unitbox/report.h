@@ -26,12 +26,7 @@ void report_json(const json_t *value);
  * Returns the run's status. */
 int report_end(const json_t *record, bool quiet);
 
-/* "running", "succeeded" or "failed", and the colour for it. */
-const char *report_state(const json_t *record);
 const char *report_state_colour(const json_t *record);
-
-/* A record as --json shows it: with "state", and "changes" if any wait. */
-json_t *report_record(json_t *record);
 
 /* A table as systemctl would print it. `titles` ends with NULL; the last column is cut to fit a terminal. */
 DEFINE_CLEANUP(struct libscols_table *, scols_unref_table)

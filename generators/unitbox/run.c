@@ -1,3 +1,4 @@
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 
 #include "base/alloc.h"
@@ -5,36 +6,32 @@
 #include "base/text.h"
 #include "relay.h"
 #include "report.h"
-#include "run/launch.h"
 #include "run/outcome.h"
 #include "run/record.h"
+#include "service/service.h"
 #include "verb.h"
 
 typedef struct RunOptions {
-    RunRequest request;
-    Strv variables;
-    const char *changes;
+    const char *policy, *name, *tenant, *workspace, *continues, *changes;
+    Strv properties, variables;
     bool same_dir, pty, pipe, detach, dry_run, quiet, json;
 } RunOptions;
 
 static int parse_options(Call *call, RunOptions *options) {
-    RunRequest *request = &options->request;
-
     return call_parse(
         call,
         (const Option[]){
             {"policy", 0, "NAME|FILE", "The policy; \"default\" grants no network and no credentials",
-             .text = &request->policy.policy},
-            {"property", 'p', "KEY=VALUE", "Set a key of an unnamed section",
-             .list = &request->policy.properties},
+             .text = &options->policy},
+            {"property", 'p', "KEY=VALUE", "Set a key of an unnamed section", .list = &options->properties},
             {"setenv", 'E', "NAME[=VALUE]", "Set a variable, or pass one on", .list = &options->variables},
             {"same-dir", 'd', NULL, "The current folder is the workspace", .flag = &options->same_dir},
-            {"workspace", 0, "DIR", "This folder is the workspace", .text = &request->workspace},
-            {"continue", 0, "RUN", "Start from the changes that this run left", .text = &request->continues},
+            {"workspace", 0, "DIR", "This folder is the workspace", .text = &options->workspace},
+            {"continue", 0, "RUN", "Start from the changes that this run left", .text = &options->continues},
             {"changes", 0, "keep|apply|discard", "What becomes of changes to the workspace",
              .text = &options->changes},
-            {"unit", 'u', "ID", "The run's name", .text = &request->name},
-            {"tenant", 0, "NAME", "Whose data the run handles", .text = &request->policy.tenant},
+            {"unit", 'u', "ID", "The run's name", .text = &options->name},
+            {"tenant", 0, "NAME", "Whose data the run handles", .text = &options->tenant},
             {"pty", 't', NULL, "Give the command a terminal", .flag = &options->pty},
             {"pipe", 'P', NULL, "Give the command pipes", .flag = &options->pipe},
             {"detach", 0, NULL, "Print the run's name and return; output goes to the journal",
@@ -46,17 +43,31 @@ static int parse_options(Call *call, RunOptions *options) {
         });
 }
 
-static int resolve_variables(RunOptions *options) {
-    STRV_FOREACH (variable, &options->variables) {
+static int check_options(const RunOptions *options) {
+    if (options->same_dir && options->workspace)
+        return fail(EINVAL, "--same-dir and --workspace both name the workspace; use one");
+    if (options->detach && (options->pty || options->pipe))
+        return fail(EINVAL, "a detached run has neither a terminal nor pipes");
+    if (options->json && !options->detach && !options->dry_run)
+        return fail(EINVAL, "standard output is the command's, so --json needs --detach or --dry-run");
+    return 0;
+}
+
+static int put_variables(json_t *parameters, const Strv *variables) {
+    CLEANUP(strv_clear) Strv assignments = {0};
+
+    STRV_FOREACH (variable, variables) {
         AUTO_FREE char *name = xstrndup(variable, strcspn(variable, "="));
 
         if (!variable_name_is_valid(name))
             return fail(EINVAL, "-E: '%s' is not a variable's name", name);
         if (strchr(variable, '='))
-            strv_add(&options->request.environment, variable);
+            strv_add(&assignments, variable);
         else if (getenv(name))
-            strv_take(&options->request.environment, xasprintf("%s=%s", name, getenv(name)));
+            strv_take(&assignments, xasprintf("%s=%s", name, getenv(name)));
     }
+    parameters_put_hex_list(parameters, "environment", assignments.items);
+    parameters_put_hex_list(parameters, "callerEnvironment", environ);
     return 0;
 }
 
@@ -65,122 +76,120 @@ static bool same_file(int a, int b) {
     return fstat(a, &x) == 0 && fstat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
 }
 
-static Streams choose_streams(const RunOptions *options) {
+static void put_streams(json_t *parameters, const RunOptions *options) {
     bool interactive = isatty(STDOUT_FILENO) && isatty(STDERR_FILENO) && tcgetpgrp(STDIN_FILENO) == getpgrp();
-
-    if (options->detach)
-        return STREAMS_JOURNAL;
     /* Both options together mean what neither does, as with systemd-run. */
-    if (options->pty == options->pipe ? interactive : options->pty)
-        return STREAMS_TERMINAL;
-    return same_file(STDOUT_FILENO, STDERR_FILENO) ? STREAMS_MERGED_PIPES : STREAMS_PIPES;
+    bool terminal = options->pty == options->pipe ? interactive : options->pty;
+    struct winsize window = {.ws_row = 24, .ws_col = 80};
+
+    ioctl(STDOUT_FILENO, TIOCGWINSZ, &window);
+    json_put_number(parameters, "rows", window.ws_row);
+    json_put_number(parameters, "columns", window.ws_col);
+    json_put_string(parameters, "streams",
+                    options->detach                           ? "journal"
+                    : terminal                                ? "terminal"
+                    : same_file(STDOUT_FILENO, STDERR_FILENO) ? "merged"
+                                                              : "pipes");
 }
 
-static int make_request(Call *call, RunOptions *options) {
-    RunRequest *request = &options->request;
+static int put_workspace(json_t *parameters, const char *path) {
+    AUTO_FREE char *real = realpath(path, NULL);
 
-    int r = parse_options(call, options);
-    if (r < 0 || (r = resolve_variables(options)) < 0)
-        return r;
-    if (options->same_dir && request->workspace)
-        return fail(EINVAL, "--same-dir and --workspace both name the workspace; use one");
-    if (options->detach && (options->pty || options->pipe))
-        return fail(EINVAL, "a detached run has neither a terminal nor pipes");
-    if (options->json && !options->detach && !options->dry_run)
-        return fail(EINVAL, "standard output is the command's, so --json needs --detach or --dry-run");
-
-    if (options->same_dir)
-        request->workspace = ".";
-    if (options->changes)
-        strv_take(&request->policy.properties, xasprintf("Changes=%s", options->changes));
-    request->command = call->arguments;
-    request->caller = call->caller;
-    request->caller_environment = environ;
-    request->streams = choose_streams(options);
-    if (request->streams == STREAMS_TERMINAL && ioctl(STDOUT_FILENO, TIOCGWINSZ, &request->window) < 0)
-        request->window = (struct winsize){.ws_row = 24, .ws_col = 80};
+    if (!real)
+        return fail(errno, "the workspace: cannot open %s: %m", path);
+    if (!text_is_printable(real))
+        return fail(EINVAL, "the workspace: the path %s has a control character or is not UTF-8", real);
+    json_put_string(parameters, "workspace", real);
     return 0;
 }
 
-static void print_plan(const Plan *plan, bool as_json) {
-    AUTO_JSON json_t *units = must(json_object());
+static int start(const Call *call, RunOptions *options, Message *ret) {
+    AUTO_JSON json_t *parameters = must(json_pack("{sb, sb}", "hex", true, "dryRun", options->dry_run));
+    const char *workspace = options->same_dir ? "." : options->workspace;
 
-    for (size_t i = 0; i < plan->count; i++) {
-        const Unit *unit = plan->units[i];
-        CLEANUP(strv_clear) Strv lines = {0};
-
-        for (size_t j = 0; j < unit->count; j++)
-            strv_take(&lines, text_escape(unit->properties[j].line));
-        describe_words(units, unit->name, &lines);
-
-        AUTO_FREE char *text = strv_join(&lines, "\n");
-        if (!as_json)
-            printf("%s%s# %s%s\n%s\n", i ? "\n" : "", colour(COLOUR_BOLD), unit->name, colour(COLOUR_OFF),
-                   text);
-    }
-    if (as_json)
-        report_json(units);
+    int r = put_variables(parameters, &options->variables);
+    if (r < 0 || (workspace && (r = put_workspace(parameters, workspace)) < 0))
+        return r;
+    if (options->changes)
+        strv_take(&options->properties, xasprintf("Changes=%s", options->changes));
+    parameters_put_hex_list(parameters, "command", call->arguments.items);
+    parameters_put_hex_list(parameters, "properties", options->properties.items);
+    json_put_string(parameters, "policy", options->policy);
+    json_put_string(parameters, "name", options->name);
+    json_put_string(parameters, "tenant", options->tenant);
+    json_put_string(parameters, "continues", options->continues);
+    put_streams(parameters, options);
+    return service_ask("Start", TAKE(parameters), ret);
 }
 
-static int follow(Launch *launch, const RunOptions *options) {
-    AUTO_JSON json_t *record = NULL;
-    Relay relay = {
-        launch->line_fd,
-        launch->caller_fd,
-        take_fd(&launch->stdin_fd),
-        take_fd(&launch->stdout_fd),
-        take_fd(&launch->stderr_fd),
-        .until_started = options->detach,
-    };
+static void print_units(json_t *units) {
+    const char *name, *gap = "";
+    json_t *lines, *line;
+    size_t i;
+
+    json_object_foreach (units, name, lines) {
+        printf("%s%s# %s%s\n", gap, colour(COLOUR_BOLD), name, colour(COLOUR_OFF));
+        json_array_foreach (lines, i, line)
+            puts(json_string_value(line));
+        gap = "\n";
+    }
+}
+
+static int follow(Message *reply, bool quiet) {
+    CLEANUP(message_clear) Message waited = {0};
+    const json_t *begun = json_object_get(reply->body, "run");
+    Relay relay = {message_peek_fd(reply, "control"), message_take_fd(reply, "stdin"),
+                   message_take_fd(reply, "stdout"), message_take_fd(reply, "stderr")};
 
     int relayed = relay_run(&relay);
     if (relayed < 0)
         report_line("%s", failure_message());
-    if (options->detach && relay.started) {
-        if (options->json)
-            report_json(launch->record);
-        else
-            puts(json_get_string(launch->record, "run"));
-        return EXIT_SUCCESS;
-    }
 
-    record = json_incref(launch->record);
-    int r = record_wait(&record);
+    AUTO_JSON json_t *ended = relay.record;
+    int r =
+        ended ? 0
+              : service_ask("Wait", json_pack("{sO}", "run", json_object_get(begun, "invocation")), &waited);
     if (r < 0)
         return r;
 
-    int status = report_end(record, options->quiet);
-    if (relay.saw_nested_sandbox && !launch->policy->process.nested_sandbox && !options->quiet)
+    int status = report_end(ended ?: json_object_get(waited.body, "run"), quiet);
+    if (relay.saw_nested_sandbox && !json_get_boolean(begun, "nested_sandbox") && !quiet)
         report_line("run %s: to let it make a sandbox of its own, set NestedSandbox=yes",
-                    json_get_string(record, "run"));
+                    json_get_string(begun, "run"));
     return relayed < 0 && status == 0 ? EXIT_UNITBOX : status;
 }
 
-static int launch_and_follow(const RunOptions *options) {
-    CLEANUP(launch_deinit) Launch launch;
+static int start_and_follow(const Call *call, RunOptions *options) {
+    CLEANUP(message_clear) Message reply = {0};
 
-    int r = launch_prepare(&launch, &options->request);
+    if (!options->detach && !options->dry_run)
+        relay_block_signals();
+    int r = start(call, options, &reply);
     if (r < 0)
         return r;
-    if (options->dry_run) {
-        print_plan(&launch.plan, options->json);
-        return EXIT_SUCCESS;
-    }
+    if (!options->detach && !options->dry_run)
+        return follow(&reply, options->quiet);
 
-    relay_block_signals();
-    r = launch_start(&launch);
-    return r < 0 ? r : follow(&launch, options);
+    json_t *result = json_object_get(reply.body, options->dry_run ? "units" : "run");
+    if (!options->dry_run && record_has_ended(result))
+        return report_end(result, options->quiet);
+    if (options->json)
+        report_json(result);
+    else if (options->dry_run)
+        print_units(result);
+    else
+        puts(json_get_string(result, "run"));
+    return EXIT_SUCCESS;
 }
 
 static int run(Call *call) {
-    RunOptions options = {.request.policy.policy = "default"};
+    RunOptions options = {0};
 
-    int r = make_request(call, &options);
-    if (r >= 0)
-        r = launch_and_follow(&options);
+    int r = parse_options(call, &options);
+    if (r >= 0 && (r = check_options(&options)) >= 0)
+        r = start_and_follow(call, &options);
     strv_clear(&options.variables);
-    strv_clear(&options.request.environment);
-    strv_clear(&options.request.policy.properties);
+    strv_clear(&options.properties);
     return r;
 }
 

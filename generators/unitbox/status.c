@@ -2,9 +2,8 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
+#include "plan/plan.h"
 #include "report.h"
-#include "run/cgroup.h"
-#include "run/manager.h"
 #include "run/record.h"
 #include "verb.h"
 
@@ -20,22 +19,12 @@ static PRINTF(2, 3) void row(const char *title, const char *format, ...) {
     printf("%11s: %s\n", title, escaped);
 }
 
-/* The run may end at any moment, so a figure that cannot be had is left out. */
-static void add_live_figures(json_t *shown, const char *unit) {
-    AUTO_BUS sd_bus *bus = NULL;
-    AUTO_FREE char *cgroup = NULL;
-
-    if (manager_connect(&bus) >= 0 &&
-        manager_get_string(bus, unit, "Service", "ControlGroup", &cgroup) >= 0 && *cgroup)
-        cgroup_read_usage(cgroup, true, shown);
-}
-
 static void print_state(const json_t *shown) {
     uint64_t started = json_get_number(shown, "started"), now = now_usec(CLOCK_REALTIME);
     uint64_t ended = record_has_ended(shown) ? json_get_number(shown, "ended") : now;
     Formatted took = format_duration(ended > started ? ended - started : 0);
 
-    printf("%11s: %s%s%s", "State", report_state_colour(shown), report_state(shown), colour(COLOUR_OFF));
+    printf("%11s: %s%s%s", "State", report_state_colour(shown), record_state(shown), colour(COLOUR_OFF));
     if (!record_has_ended(shown)) {
         printf(" since %s; for %s\n", format_timestamp(started).text, took.text);
         return;
@@ -86,17 +75,15 @@ static void print_status(const json_t *shown, const char *unit) {
 }
 
 static int run(Call *call) {
-    AUTO_JSON json_t *record = NULL;
+    CLEANUP(message_clear) Message reply = {0};
     bool as_json = false;
 
     int r = call_parse(call, (const Option[]){OPTION_JSON(&as_json), {NULL}});
-    if (r < 0 || (r = call_find_run(call, &record)) < 0)
+    if (r < 0 || (r = call_about_run(call, "Status", &reply)) < 0)
         return r;
 
-    AUTO_JSON json_t *shown = report_record(record);
-    AUTO_FREE char *unit = plan_unit_name("run", json_get_string(record, "run"), "service");
-    if (!record_has_ended(record))
-        add_live_figures(shown, unit);
+    const json_t *shown = json_object_get(reply.body, "run");
+    AUTO_FREE char *unit = plan_unit_name("run", json_get_string(shown, "run"), "service");
     if (as_json)
         report_json(shown);
     else

@@ -6,7 +6,7 @@
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/text.h"
-#include "run/record.h"
+#include "service/service.h"
 
 #define OPTIONS_MAX 24
 #define LONG_ONLY 256
@@ -79,11 +79,11 @@ int call_parse(Call *call, const Option *options) {
         strv_add(&call->arguments, call->argv[optind++]);
     if (call->arguments.count < verb->min_arguments || call->arguments.count > verb->max_arguments)
         return fail(EINVAL, "usage: unitbox %s [OPTION...] %s", verb->name, verb->usage);
-    if (!verb->for_anyone && geteuid() != 0)
+    if (verb->for_root && geteuid() != 0)
         return fail(EPERM, "`unitbox %s` needs root", verb->name);
     return 0;
 }
 
-int call_find_run(const Call *call, json_t **ret_record) {
-    return record_find(call->caller, call->arguments.items[0], ret_record);
+int call_about_run(const Call *call, const char *method, Message *ret) {
+    return service_ask(method, json_pack("{ss}", "run", call->arguments.items[0]), ret);
 }

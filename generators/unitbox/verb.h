@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "base/json.h"
+#include "base/channel.h"
 #include "base/strv.h"
 
 #define ANY_NUMBER SIZE_MAX
@@ -16,8 +16,7 @@ typedef struct Verb Verb;
 typedef struct Call {
     const Verb *verb;
     int argc;
-    char **argv; /* starts with the verb */
-    uid_t caller;
+    char **argv;    /* starts with the verb */
     Strv arguments; /* what is left after call_parse() */
 } Call;
 
@@ -25,7 +24,7 @@ struct Verb {
     const char *name, *usage, *summary;
     size_t min_arguments, max_arguments;
     bool takes_command; /* options end at the first argument */
-    bool for_anyone;    /* it needs no privileges */
+    bool for_root;      /* it does not go through the broker, and needs privileges */
     int failure_status; /* 1 if left out */
     /* Returns the exit status, or an error whose message main() prints. */
     int (*run)(Call *call);
@@ -47,5 +46,5 @@ typedef struct Option {
 /* Handles --help by printing it and exiting. */
 int call_parse(Call *call, const Option *options);
 
-/* The record of the run that the first argument names. */
-int call_find_run(const Call *call, json_t **ret_record);
+/* Calls a method whose one parameter is the run that the first argument names. */
+int call_about_run(const Call *call, const char *method, Message *ret);

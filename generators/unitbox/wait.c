@@ -1,10 +1,9 @@
 #include "report.h"
 #include "run/outcome.h"
-#include "run/record.h"
 #include "verb.h"
 
 static int run(Call *call) {
-    AUTO_JSON json_t *record = NULL;
+    CLEANUP(message_clear) Message reply = {0};
     bool as_json = false, quiet = false;
 
     int r =
@@ -13,13 +12,12 @@ static int run(Call *call) {
                              {"quiet", 'q', NULL, "Say nothing unless unitbox itself failed", .flag = &quiet},
                              {NULL},
                          });
-    if (r < 0 || (r = call_find_run(call, &record)) < 0 || (r = record_wait(&record)) < 0)
+    if (r < 0 || (r = call_about_run(call, "Wait", &reply)) < 0)
         return r;
 
-    if (as_json) {
-        AUTO_JSON json_t *shown = report_record(record);
-        report_json(shown);
-    }
+    const json_t *record = json_object_get(reply.body, "run");
+    if (as_json)
+        report_json(record);
     return report_end(record, quiet || as_json);
 }
 

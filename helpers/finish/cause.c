@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/fail.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "finish.h"
 #include "run/cgroup.h"
@@ -144,8 +145,13 @@ void cause_decide(Stage *stage, const Shelf *shelf, const char *helper_failure) 
     json_t *record = stage->record;
     AUTO_FREE char *cgroup = NULL;
 
-    if (cgroup_of("/proc/self", &cgroup) >= 0)
+    if (cgroup_of("/proc/self", &cgroup) >= 0) {
         cgroup_read_usage(cgroup, false, record);
+        /* The agent is dead, and its limit must not cost it its changes while they are being sealed. */
+        AUTO_FREE char *limit = xasprintf(CGROUP_ROOT "%s/memory.max", cgroup);
+        if (limits->memory_max != UNLIMITED)
+            file_write(AT_FDCWD, limit, 0, "max", strlen("max"));
+    }
     set_outcome(stage, shelf->notes, helper_failure);
 
     uint64_t kills = json_get_number(record, "oom_kills");

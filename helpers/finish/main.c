@@ -2,8 +2,10 @@
  * is the one way out: nothing under the agent's user reports on a run. */
 
 #include <stdio.h>
+#include <sys/socket.h>
 #include <systemd/sd-daemon.h>
 
+#include "base/alloc.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "finish.h"
@@ -31,7 +33,13 @@ static int finish(Stage *stage) {
         outcome_set(stage->record, CAUSE_HELPER_FAILED, EXIT_UNITBOX, "%s (status %d), but %s",
                     json_get_string(stage->record, "reason"), (int)json_get_number(stage->record, "status"),
                     failure_message());
-    return outcome_publish(stage->record, stage->audit);
+
+    int r = outcome_publish(stage->record, stage->audit);
+    /* So that a caller has the result even while the broker is away. It may well have left. */
+    AUTO_JSON json_t *ended = must(json_pack("{sO}", "ended", stage->record));
+    if (r >= 0)
+        channel_send(message_peek_fd(&stage->parcel, "caller"), ended, NULL, MSG_DONTWAIT);
+    return r;
 }
 
 int main(void) {

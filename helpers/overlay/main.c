@@ -158,8 +158,8 @@ static int release(Setup *setup) {
         (r = stage_shelve(
              &setup->stage, started,
              (NamedFd[]){{"scratch", setup->scratch.mount_fd}, {"demand", setup->demand_fd}, {NULL}})) < 0 ||
-        (r = channel_send(setup->caller_fd, NULL, (NamedFd[]){{"master", setup->streams.master_fd}, {NULL}},
-                          0)) < 0)
+        (r = channel_send(setup->caller_fd, started,
+                          (NamedFd[]){{"terminal", setup->streams.master_fd}, {NULL}}, 0)) < 0)
         return r;
 
     json_put_string(setup->go, "folder", workspace ? workspace : AGENT_HOME);

@@ -99,3 +99,7 @@ int audit_step(sd_journal *journal, bool forward, json_t **ret) {
             return 1;
     return r < 0 ? fail(r, "cannot read the journal: %m") : 0;
 }
+
+uint64_t audit_number(const json_t *entry, const char *field) {
+    return json_get_string(entry, field) ? strtoull(json_get_string(entry, field), NULL, 10) : 0;
+}

@@ -18,3 +18,6 @@ int audit_match(sd_journal *journal, const char *name, const char *value);
  * text: MESSAGE, MESSAGE_ID, PRIORITY, UNITBOX_…, _HOSTNAME and __REALTIME_TIMESTAMP. A repeated field is an
  * array. */
 int audit_step(sd_journal *journal, bool forward, json_t **ret);
+
+/* A field as a number; 0 if the entry lacks it. */
+uint64_t audit_number(const json_t *entry, const char *field);

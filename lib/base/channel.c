@@ -11,6 +11,11 @@ typedef union Control {
     char space[CMSG_SPACE(sizeof(int) * CHANNEL_FDS_MAX)];
 } Control;
 
+static void close_fds(Message *message) {
+    for (size_t i = 0; i < message->n_fds; i++)
+        closep(&message->fds[i]);
+}
+
 int channel_pair(int *ret_a, int *ret_b) {
     int pair[2];
 
@@ -21,51 +26,44 @@ int channel_pair(int *ret_a, int *ret_b) {
     return 0;
 }
 
-int channel_send(int fd, const json_t *body, const NamedFd *fds, int flags) {
-    AUTO_JSON json_t *whole = must(body ? json_deep_copy(body) : json_object()), *names = must(json_object());
-    Control control = {0};
-    size_t n_fds = 0;
+int message_name_fds(json_t *body, const NamedFd *fds, int ret[CHANNEL_FDS_MAX]) {
+    AUTO_JSON json_t *names = must(json_object());
+    size_t count = 0;
 
     for (; fds && fds->name; fds++) {
         if (fds->fd < 0)
             continue;
-        if (n_fds == CHANNEL_FDS_MAX)
+        if (count == CHANNEL_FDS_MAX)
             return fail(EMFILE, "too many descriptors for one message");
-        memcpy(CMSG_DATA(&control.header) + n_fds * sizeof(int), &fds->fd, sizeof(int));
-        json_put_number(names, fds->name, n_fds++);
+        ret[count] = fds->fd;
+        json_put_number(names, fds->name, count++);
     }
-    if (n_fds > 0)
-        json_object_set(whole, "fds", names);
+    if (count > 0)
+        json_object_set(body, "fds", names);
+    return (int)count;
+}
 
-    AUTO_FREE char *text = json_format(whole);
-    struct iovec data = {text, strlen(text)};
-    struct msghdr header = {.msg_iov = &data, .msg_iovlen = 1};
+ssize_t socket_send(int fd, void *data, size_t size, const int *fds, size_t n_fds, int flags) {
+    Control control = {{CMSG_LEN(n_fds * sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
+    struct msghdr header = {.msg_iov = &(struct iovec){data, size}, .msg_iovlen = 1};
+
     if (n_fds > 0) {
-        control.header.cmsg_level = SOL_SOCKET;
-        control.header.cmsg_type = SCM_RIGHTS;
-        control.header.cmsg_len = CMSG_LEN(n_fds * sizeof(int));
+        memcpy(CMSG_DATA(&control.header), fds, n_fds * sizeof(int));
         header.msg_control = &control;
         header.msg_controllen = CMSG_SPACE(n_fds * sizeof(int));
     }
-
-    int r = 0;
-    if (data.iov_len > CHANNEL_MESSAGE_MAX)
-        r = fail(EMSGSIZE, "a message of %zu bytes is too long", data.iov_len);
-    else if (TEMP_FAILURE_RETRY(sendmsg(fd, &header, flags | MSG_NOSIGNAL)) < 0)
-        r = fail(errno, "cannot send a message: %m");
-    explicit_bzero(text, data.iov_len);
-    return r;
+    ssize_t sent = TEMP_FAILURE_RETRY(sendmsg(fd, &header, flags | MSG_NOSIGNAL));
+    return sent < 0 ? fail(errno, "cannot send a message: %m") : sent;
 }
 
-int channel_receive(int fd, Message *ret, int flags) {
-    AUTO_FREE char *text = must(malloc(CHANNEL_MESSAGE_MAX));
+ssize_t socket_receive(int fd, void *buffer, size_t capacity, Message *message, int flags) {
     Control control;
-    struct iovec data = {text, CHANNEL_MESSAGE_MAX};
-    struct msghdr header = {
-        .msg_iov = &data, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof(control)};
+    struct msghdr header = {.msg_iov = &(struct iovec){buffer, capacity},
+                            .msg_iovlen = 1,
+                            .msg_control = &control,
+                            .msg_controllen = sizeof(control)};
     ssize_t size;
 
-    *ret = (Message){0};
     /* ECONNRESET only says that the peer left something unread; what it sent before is still queued. */
     while ((size = recvmsg(fd, &header, flags | MSG_CMSG_CLOEXEC)) < 0)
         if (errno != EINTR && errno != ECONNRESET)
@@ -73,16 +71,37 @@ int channel_receive(int fd, Message *ret, int flags) {
 
     const struct cmsghdr *rights = CMSG_FIRSTHDR(&header);
     if (rights && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
-        ret->n_fds = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int);
-        memcpy(ret->fds, CMSG_DATA(&control.header), ret->n_fds * sizeof(int));
+        close_fds(message);
+        message->n_fds = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+        memcpy(message->fds, CMSG_DATA(&control.header), message->n_fds * sizeof(int));
     }
+    return header.msg_flags & (MSG_TRUNC | MSG_CTRUNC) ? fail(EMSGSIZE, "a message was cut short") : size;
+}
 
-    int r = 0;
-    if (header.msg_flags & (MSG_TRUNC | MSG_CTRUNC))
-        r = fail(EMSGSIZE, "a message was cut short");
-    else if (size > 0 && (r = json_parse(text, (size_t)size, &ret->body)) >= 0)
-        r = 1;
-    explicit_bzero(text, (size_t)size);
+int channel_send(int fd, const json_t *body, const NamedFd *fds, int flags) {
+    AUTO_JSON json_t *whole = must(body ? json_deep_copy(body) : json_object());
+    int numbers[CHANNEL_FDS_MAX];
+
+    int count = message_name_fds(whole, fds, numbers);
+    if (count < 0)
+        return count;
+
+    AUTO_FREE char *text = json_format(whole);
+    size_t size = strlen(text);
+    ssize_t sent = size > CHANNEL_MESSAGE_MAX ? fail(EMSGSIZE, "a message of %zu bytes is too long", size)
+                                              : socket_send(fd, text, size, numbers, (size_t)count, flags);
+    explicit_bzero(text, size);
+    return sent < 0 ? (int)sent : 0;
+}
+
+int channel_receive(int fd, Message *ret, int flags) {
+    AUTO_FREE char *text = must(malloc(CHANNEL_MESSAGE_MAX));
+
+    *ret = (Message){0};
+    ssize_t size = socket_receive(fd, text, CHANNEL_MESSAGE_MAX, ret, flags);
+    int r = size <= 0 ? (int)size : json_parse(text, (size_t)size, &ret->body) < 0 ? -EBADMSG : 1;
+    if (size > 0)
+        explicit_bzero(text, (size_t)size);
     if (r <= 0)
         message_clear(ret);
     return r;
@@ -104,8 +123,7 @@ int message_peek_fd(const Message *message, const char *name) {
 }
 
 void message_clear(Message *message) {
-    for (size_t i = 0; i < message->n_fds; i++)
-        closep(&message->fds[i]);
+    close_fds(message);
     json_decref(message->body);
     *message = (Message){0};
 }

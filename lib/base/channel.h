@@ -33,3 +33,9 @@ int message_take_fd(Message *message, const char *name);
 /* Lends one instead. */
 int message_peek_fd(const Message *message, const char *name);
 void message_clear(Message *message);
+
+/* What Varlink shares with channels. The first adds "fds" to `body` and returns their number. Descriptors
+ * that arrive replace those that `message` has. */
+int message_name_fds(json_t *body, const NamedFd *fds, int ret[CHANNEL_FDS_MAX]);
+ssize_t socket_send(int fd, void *data, size_t size, const int *fds, size_t n_fds, int flags);
+ssize_t socket_receive(int fd, void *buffer, size_t capacity, Message *message, int flags);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "base/alloc.h"
 #include "base/fail.h"
 #include "base/text.h"
 
@@ -110,6 +111,37 @@ int parse_duration(const char *text, uint64_t *ret_usec) {
     } while (*cursor);
     *ret_usec = total;
     return 0;
+}
+
+int parse_timestamp(const char *text, uint64_t now, uint64_t *ret_usec) {
+    static const char *const forms[] = {"%F %T", "%FT%T", "%F %R", "%FT%R",    "%F",
+                                        "%T",    "%R",    "today", "yesterday"};
+    time_t seconds = (time_t)(now / USEC_PER_SEC);
+    uint64_t ago = 0;
+
+    if (text[0] == '-' || text_ends_with(text, " ago") || streq(text, "now")) {
+        AUTO_FREE char *span =
+            text[0] == '-' ? xstrdup(text + 1) : xstrndup(text, strlen(text) - strlen("ago"));
+        int r = streq(text, "now") ? 0 : parse_duration(span, &ago);
+        *ret_usec = ago < now ? now - ago : 1;
+        return r;
+    }
+    for (size_t i = 0; i < ELEMENTS(forms); i++) {
+        struct tm today, local;
+
+        localtime_r(&seconds, &today);
+        local = (struct tm){.tm_year = today.tm_year,
+                            .tm_mon = today.tm_mon,
+                            .tm_mday = today.tm_mday - streq(text, "yesterday"),
+                            .tm_isdst = -1};
+        const char *end = strptime(text, forms[i], &local);
+        time_t found = end && !*end ? mktime(&local) : -1;
+        if (found > 0) {
+            *ret_usec = (uint64_t)found * USEC_PER_SEC;
+            return 0;
+        }
+    }
+    return fail(EINVAL, "'%s' is not a time such as \"2027-01-31 09:00\", today or -2h", text);
 }
 
 Formatted format_number(uint64_t number) {

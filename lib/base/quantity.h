@@ -20,6 +20,10 @@ int parse_size(const char *text, uint64_t *ret_bytes);
 /* "90", "1h 30min", "infinity". */
 int parse_duration(const char *text, uint64_t *ret_usec);
 
+/* "2027-01-31 09:00[:00]" in local time, the date or the time alone, "now", "today", "yesterday", "-2h", "2h
+ * ago". */
+int parse_timestamp(const char *text, uint64_t now, uint64_t *ret_usec);
+
 /* Returned by value, so format_size(n).text can stand in an argument list. */
 typedef struct Formatted {
     char text[48];

@@ -84,6 +84,17 @@ char *hex_encode(const void *bytes, size_t size) {
     return hex;
 }
 
+char *hex_decode(const char *hex) {
+    size_t length = strlen(hex);
+    if (length % 2 || !text_only(hex, ASCII_DIGITS "abcdef"))
+        return NULL;
+
+    char *bytes = xcalloc(length / 2 + 1, 1);
+    for (size_t i = 0; i < length; i++)
+        bytes[i / 2] = (char)(bytes[i / 2] << 4 | (hex[i] <= '9' ? hex[i] - '0' : hex[i] - 'a' + 10));
+    return bytes;
+}
+
 /* Edit distance, blind to case, over the first bytes of each word. */
 static size_t distance(const char *a, const char *b) {
     enum {

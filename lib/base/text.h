@@ -35,6 +35,8 @@ bool name_is_valid(const char *name);
 bool variable_name_is_valid(const char *name);
 
 char *hex_encode(const void *bytes, size_t size);
+/* Half as many bytes and a NUL; NULL if `hex` is not pairs of lower-case digits. */
+char *hex_decode(const char *hex);
 
 /* Finds the closest of several words: offer each one, then read `best`. */
 typedef struct Nearest {

@@ -106,7 +106,7 @@ static void add_labels(Unit *unit, const ProcessPolicy *process) {
  * case. */
 static void borrow_user(Plan *plan, const PlanInput *input) {
     Unit *holder = plan_add_unit(plan, input, "user", "service", "User");
-    AUTO_FREE char *user = plan_user_name("run", input);
+    AUTO_FREE char *user = plan_user_name("run", input->invocation);
 
     unit_set_string(holder, "User", user);
     unit_set_boolean(holder, "DynamicUser", true);

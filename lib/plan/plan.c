@@ -7,9 +7,9 @@ char *plan_unit_name(const char *role, const char *run, const char *type) {
     return xasprintf("unitbox-%s-%s.%s", role, run, type);
 }
 
-char *plan_user_name(const char *role, const PlanInput *input) {
+char *plan_user_name(const char *role, const char *invocation) {
     /* Not left to the unit's name, which can come round again and could match an existing account. */
-    return xasprintf("unitbox-%.7s-%.15s", role, input->invocation);
+    return xasprintf("unitbox-%.7s-%.15s", role, invocation);
 }
 
 Unit *plan_add_unit(Plan *plan, const PlanInput *input, const char *role, const char *type,
@@ -34,7 +34,7 @@ void plan_start_with_agent(Plan *plan, Unit *unit) {
 
 Unit *plan_add_service(Plan *plan, const PlanInput *input, const char *role, const char *purpose) {
     Unit *unit = plan_add_unit(plan, input, role, "service", purpose);
-    AUTO_FREE char *user = plan_user_name(role, input);
+    AUTO_FREE char *user = plan_user_name(role, input->invocation);
 
     unit_set_string(unit, "User", user);
     unit_set_boolean(unit, "DynamicUser", true);

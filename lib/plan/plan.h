@@ -61,7 +61,7 @@ Unit *plan_add_unit(Plan *plan, const PlanInput *input, const char *role, const 
                     const char *purpose);
 /* The unit starts beside the agent's, and is stopped as soon as that begins to end. */
 void plan_start_with_agent(Plan *plan, Unit *unit);
-char *plan_user_name(const char *role, const PlanInput *input);
+char *plan_user_name(const char *role, const char *invocation);
 /* Adds a service with a user of its own and the confinement that all of them share. */
 Unit *plan_add_service(Plan *plan, const PlanInput *input, const char *role, const char *purpose);
 /* The same for a helper that talks to the network and whose end ends the run. It runs unitbox-ROLE. */

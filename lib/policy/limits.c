@@ -138,6 +138,28 @@ static const Key keys[] = {
     {NULL},
 };
 
+static bool cpus_are_within(const uint8_t *inner, const uint8_t *outer) {
+    uint8_t any_inner = 0, any_outer = 0, outside = 0;
+
+    for (size_t i = 0; i < CPUS_MAX / 8; i++) {
+        any_inner |= inner[i];
+        any_outer |= outer[i];
+        outside |= inner[i] & (uint8_t)~outer[i];
+    }
+    return !any_outer || (any_inner && !outside);
+}
+
+const char *limits_find_raised(const Limits *base, const Limits *changed) {
+    for (const Key *key = keys; key->name; key++) {
+        const void *before = (const char *)base + key->offset, *after = (const char *)changed + key->offset;
+
+        if (key->parse == key_cpus ? !cpus_are_within(after, before)
+                                   : *(const uint64_t *)after > *(const uint64_t *)before)
+            return key->name;
+    }
+    return NULL;
+}
+
 static void *open_section(Policy *policy, const Setting *setting) {
     return &policy->limits;
 }

@@ -21,6 +21,9 @@ typedef struct Limits {
 extern const Limits default_limits;
 extern const Section limits_section;
 
+/* The key of a limit that allows more in `changed` than in `base`, or NULL. */
+const char *limits_find_raised(const Limits *base, const Limits *changed);
+
 /* A list such as "0-3,8", as in a unit file or cpuset.cpus. Adds to `mask`. */
 int cpu_list_parse(const char *text, uint8_t mask[CPUS_MAX / 8]);
 /* NULL if no bit is set. */

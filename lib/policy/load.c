@@ -152,9 +152,20 @@ static int load_all(Loader *loader, const PolicySource *source) {
     return policy_verify(loader->policy);
 }
 
+bool policy_is_installed_name(const char *reference) {
+    return name_is_valid(reference) && !names_a_file(reference);
+}
+
+int policy_check_tenant(const char *tenant) {
+    return !tenant || name_is_valid(tenant)
+               ? 0
+               : fail(EINVAL, "'%s' is not a tenant's name: use " NAME_RULE, tenant);
+}
+
 int policy_load(const PolicySource *source, Policy **ret) {
-    if (source->tenant && !name_is_valid(source->tenant))
-        return fail(EINVAL, "'%s' is not a tenant's name: use " NAME_RULE, source->tenant);
+    int r = policy_check_tenant(source->tenant);
+    if (r < 0)
+        return r;
 
     const char *slash = strrchr(source->policy, '/');
     AUTO_FREE char *name = text_escape(slash ? slash + 1 : source->policy);
@@ -167,7 +178,7 @@ int policy_load(const PolicySource *source, Policy **ret) {
         .site_dir = source->site_dir ? source->site_dir : SITE_DIR,
         .shipped_dir = source->shipped_dir ? source->shipped_dir : SHIPPED_POLICY_DIR,
     };
-    int r = load_all(&loader, source);
+    r = load_all(&loader, source);
     strv_clear(&loader.seen);
     if (r >= 0)
         *ret = TAKE(policy);

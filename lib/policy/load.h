@@ -12,3 +12,7 @@ typedef struct PolicySource {
 
 /* Reads the site's defaults, the policy with all it includes, and the properties, then verifies the whole. */
 int policy_load(const PolicySource *source, Policy **ret);
+
+/* Whether `reference` would be looked up among the installed policies. */
+bool policy_is_installed_name(const char *reference);
+int policy_check_tenant(const char *tenant);

@@ -9,6 +9,7 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "run/access.h"
 #include "run/environment.h"
 #include "run/paths.h"
 #include "run/record.h"
@@ -209,7 +210,9 @@ static void follow_up(const Launch *launch, const Wires *wires, int orders_fd) {
 
     AUTO_JSON json_t *body = must(json_object());
     json_put_string(body, "reason", failure_message());
-    channel_send(wires->near[CALLER], body, NULL, 0);
+    /* With neither message sent, the caller's first would be taken for the launcher's. */
+    if (channel_send(wires->near[CALLER], body, NULL, 0) < 0)
+        shutdown(wires->near[CALLER], SHUT_WR);
 }
 
 static int hand_over(Launch *launch, const Wires *wires, int orders_fd) {
@@ -220,6 +223,13 @@ static int hand_over(Launch *launch, const Wires *wires, int orders_fd) {
         (plan->token && (r = send_orders(wires, TOKEN_ORDERS, NULL, orders_fd, wires->near[TOKENS])) < 0) ||
         (plan->cache && (r = send_orders(wires, CACHE_ORDERS, NULL, orders_fd, -1)) < 0))
         return r;
+
+    const Caller *caller = launch->request->caller;
+    bool keeps =
+        json_get_string(launch->record, "workspace") && launch->policy->filesystem.changes != CHANGES_DISCARD;
+    AUTO_CLOSE int quota_fd = caller->uid == 0 ? -1 : access_claim_quota(caller, keeps);
+    if (caller->uid != 0 && quota_fd < 0)
+        return quota_fd;
 
     AUTO_CLOSE int live_fd = create_live_file(launch);
     if (live_fd < 0)
@@ -232,7 +242,9 @@ static int hand_over(Launch *launch, const Wires *wires, int orders_fd) {
     if (plan->cache)
         unit_set_fd(plan->cache, "StandardInputFileDescriptor", wires->far[CACHE_ORDERS]);
 
-    if ((r = record_write(launch->record)) < 0 || (r = start_units(launch)) < 0) {
+    r = record_write(launch->record);
+    closep(&quota_fd);
+    if (r < 0 || (r = start_units(launch)) < 0) {
         record_remove(launch->record);
         live_file_remove(json_get_string(launch->record, "invocation"));
     }
@@ -253,7 +265,6 @@ int launch_start(Launch *launch) {
         return r;
 
     follow_up(launch, &wires, orders_fd);
-    launch->line_fd = take_fd(&wires.near[LINE]);
     launch->caller_fd = take_fd(&wires.near[CALLER]);
     if (launch->request->streams != STREAMS_JOURNAL) {
         launch->stdin_fd = take_fd(&wires.near[STDIN]);

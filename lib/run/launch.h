@@ -2,9 +2,8 @@
 
 /* Turns a request into a running unit.
  *
- * On `caller_fd` the overlay stage sends one message when the command starts, with the terminal's "master" if
- * there is one. The caller may send {"signal": N, "group": BOOLEAN, "stop": BOOLEAN} at any time. Closing it
- * stops a run that is not detached. `line_fd` hangs up when the unit is gone and the record is final. */
+ * `caller_fd` is the run's control channel, which docs/broker.md describes. The launcher's own first message
+ * on it holds the command, so that whatever the caller sends later can only be a signal. */
 
 #include <sys/stat.h>
 
@@ -21,7 +20,7 @@ typedef struct Launch {
     sd_bus *bus;
     Plan plan;
 
-    int line_fd, caller_fd;
+    int caller_fd;
     int stdin_fd, stdout_fd, stderr_fd; /* the caller's ends of the pipes, where there are any */
 } Launch;
 

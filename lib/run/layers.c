@@ -14,13 +14,13 @@ int layers_find_earlier(const RunRequest *request, json_t **ret) {
     CLEANUP(changes_freep) Changes *changes = NULL;
     AUTO_JSON json_t *record = NULL;
 
-    int r = record_find(request->caller, request->continues, &record);
+    int r = record_find(request->caller->uid, request->continues, &record);
     if (r < 0 || (r = kept_open(record, false, &changes)) < 0)
         return fail_context(r, "--continue");
 
     const char *tenant = json_get_string(record, "tenant"), *workspace = json_get_string(record, "workspace");
     AUTO_FREE char *named = request->workspace ? realpath(request->workspace, NULL) : xstrdup(workspace);
-    if (json_get_number(record, "caller") != request->caller)
+    if (json_get_number(record, "caller") != request->caller->uid)
         return fail(EPERM, "--continue: run %s is another user's", request->continues);
     if (!streq(tenant ?: "", request->policy.tenant ?: ""))
         return fail(EPERM, "--continue: run %s had %s%s, and its changes stay with that", request->continues,
@@ -73,7 +73,7 @@ static int prepare_caches(Launch *launch) {
     json_t *keys = must(json_array());
     json_object_set_new(launch->record, "caches", keys);
     for (const CachePolicy *cache = caches->items; cache < caches->items + caches->count; cache++) {
-        AUTO_FREE char *key = cache_key(cache, policy, launch->request->caller, launch->policy->tenant);
+        AUTO_FREE char *key = cache_key(cache, policy, launch->request->caller->uid, launch->policy->tenant);
         AUTO_FREE char *path = cache_mount_path(cache);
 
         if (workspace && (path_is_within(path, workspace) || path_is_within(workspace, path)))

@@ -149,3 +149,11 @@ int manager_get_number(sd_bus *bus, const char *unit, const char *interface, con
 int manager_get_string(sd_bus *bus, const char *unit, const char *interface, const char *name, char **ret) {
     return get_property(bus, unit, interface, name, NULL, ret);
 }
+
+int manager_find_run(sd_bus *bus, const json_t *record, char **ret_unit) {
+    AUTO_FREE char *user = NULL, *wanted = plan_user_name("run", json_get_string(record, "invocation"));
+
+    *ret_unit = plan_unit_name("run", json_get_string(record, "run"), "service");
+    int r = manager_get_string(bus, *ret_unit, "Service", "User", &user);
+    return r < 0 ? r : streq(user, wanted);
+}

@@ -20,3 +20,6 @@ int manager_stop(sd_bus *bus, const char *unit);
 /* `interface` is "Unit" or "Service". */
 int manager_get_number(sd_bus *bus, const char *unit, const char *interface, const char *name, uint64_t *ret);
 int manager_get_string(sd_bus *bus, const char *unit, const char *interface, const char *name, char **ret);
+
+/* Returns 1 with the name of the run's unit, or 0 if there is none or its name is another run's by now. */
+int manager_find_run(sd_bus *bus, const json_t *record, char **ret_unit);

@@ -9,6 +9,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "rules/name-servers.h"
+#include "run/access.h"
 #include "run/environment.h"
 #include "run/launch.h"
 #include "run/layers.h"
@@ -55,15 +56,44 @@ static int begin_record(Launch *launch, const char *workspace) {
     json_put_number(record, "version", RECORD_VERSION);
     json_put_string(record, "run", name);
     json_put_string(record, "invocation", invocation);
-    json_put_number(record, "caller", request->caller);
+    caller_to_json(request->caller, record);
     json_put_string(record, "policy", launch->policy->name);
     json_put_string(record, "policy_hash", hash);
     json_put_string(record, "tenant", launch->policy->tenant);
     json_put_string(record, "program", program);
     json_put_string(record, "command", shown);
     json_put_string(record, "workspace", workspace);
+    json_object_set_new(record, "nested_sandbox", json_boolean(launch->policy->process.nested_sandbox));
     json_object_set_new(record, "detached", json_boolean(request->streams == STREAMS_JOURNAL));
     json_put_number(record, "started", now_usec(CLOCK_REALTIME));
+    return 0;
+}
+
+static int check_workspace(Launch *launch, const char *path, char **ret_path) {
+    const Caller *caller = launch->request->caller;
+    AUTO_FREE char *reached = NULL;
+    struct stat own = {0}, *found = &launch->workspace;
+
+    int r = caller->uid == 0 ? 0 : access_check_workspace(caller, path, &reached, &own);
+    if (r < 0 ||
+        (r = paths_check_workspace(reached ?: path, caller->uid, &launch->secrets, ret_path, found)) < 0)
+        return r;
+    if (reached &&
+        (found->st_dev != own.st_dev || found->st_ino != own.st_ino || found->st_uid != caller->uid))
+        return fail(ESTALE, "the workspace was replaced while it was being checked");
+    return 0;
+}
+
+/* systemd would fail the run too, but before any stage could say why. */
+static int check_published_ports(const PortList *ports) {
+    for (size_t i = 0; i < ports->count; i++) {
+        struct sockaddr_in address = {AF_INET, htons(ports->items[i].host), {htonl(INADDR_LOOPBACK)}};
+        AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+        setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+        if (bind(fd, &address, sizeof(address)) < 0 && errno == EADDRINUSE)
+            return fail(errno, "Publish=: port %u of the host's loopback is in use", ports->items[i].host);
+    }
     return 0;
 }
 
@@ -76,7 +106,8 @@ static int check_request(Launch *launch, const json_t *earlier, char **ret_works
     if (request->name && !name_is_valid(request->name))
         return fail(EINVAL, "'%s' cannot name a run: use " NAME_RULE, request->name);
 
-    int r = policy_load(&request->policy, &launch->policy);
+    int r = request->caller->uid == 0 ? policy_load(&request->policy, &launch->policy)
+                                      : access_load_policy(request, &launch->policy);
     if (r < 0)
         return r;
 
@@ -90,10 +121,9 @@ static int check_request(Launch *launch, const json_t *earlier, char **ret_works
     STRV_FOREACH (path, &policy->filesystem.read_only)
         if ((r = paths_check_read_only(path, &launch->secrets)) < 0)
             return r;
-    if (!workspace)
-        return 0;
-    return paths_check_workspace(workspace, request->caller, &launch->secrets, ret_workspace,
-                                 &launch->workspace);
+    if ((r = check_published_ports(&policy->network.published)) < 0)
+        return r;
+    return workspace ? check_workspace(launch, workspace, ret_workspace) : 0;
 }
 
 int launch_prepare(Launch *launch, const RunRequest *request) {
@@ -101,8 +131,7 @@ int launch_prepare(Launch *launch, const RunRequest *request) {
     AUTO_JSON json_t *earlier = NULL;
     unsigned version;
 
-    *launch = (Launch){
-        .request = request, .line_fd = -1, .caller_fd = -1, .stdin_fd = -1, .stdout_fd = -1, .stderr_fd = -1};
+    *launch = (Launch){.request = request, .caller_fd = -1, .stdin_fd = -1, .stdout_fd = -1, .stderr_fd = -1};
 
     int r = request->continues ? layers_find_earlier(request, &earlier) : 0;
     if (r < 0 || (r = check_request(launch, earlier, &workspace)) < 0 ||
@@ -131,7 +160,6 @@ void launch_deinit(Launch *launch) {
     json_decref(launch->record);
     sd_bus_close_unref(launch->bus);
     plan_clear(&launch->plan);
-    closep(&launch->line_fd);
     closep(&launch->caller_fd);
     closep(&launch->stdin_fd);
     closep(&launch->stdout_fd);

@@ -41,6 +41,17 @@ bool record_has_kept_changes(const json_t *record) {
     return access(path, F_OK) == 0;
 }
 
+int record_peek_changes(const json_t *record, ChangesSummary *ret) {
+    AUTO_FREE char *path = xasprintf(KEPT_DIR "/%s", json_get_string(record, "invocation"));
+    return changes_peek(path, ret);
+}
+
+const char *record_state(const json_t *record) {
+    return !record_has_ended(record)               ? "running"
+           : json_get_boolean(record, "succeeded") ? "succeeded"
+                                                   : "failed";
+}
+
 int record_write(const json_t *record) {
     AUTO_FREE char *path = record_path(json_get_string(record, "invocation")), *text = json_format(record);
     return file_replace(path, 0600, text, strlen(text),

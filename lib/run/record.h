@@ -9,6 +9,7 @@
 #include <sys/types.h>
 
 #include "base/json.h"
+#include "changes/store.h"
 #include "config.h"
 
 #define RECORD_VERSION 1
@@ -40,7 +41,11 @@ static inline bool record_has_ended(const json_t *record) {
     return json_object_get(record, "ended");
 }
 
+/* "running", "succeeded" or "failed". */
+const char *record_state(const json_t *record);
+
 bool record_has_kept_changes(const json_t *record);
+int record_peek_changes(const json_t *record, ChangesSummary *ret);
 
 /* Adds a line for the caller's standard error. */
 PRINTF(2, 3) void record_add_note(json_t *record, const char *format, ...);

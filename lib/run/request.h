@@ -4,6 +4,7 @@
 
 #include <sys/ioctl.h>
 
+#include "base/user.h"
 #include "policy/load.h"
 
 typedef enum Streams {
@@ -18,7 +19,7 @@ typedef struct RunRequest {
     Strv command;
     Strv environment;                /* NAME=VALUE */
     char *const *caller_environment; /* for PassEnvironment= and TERM; may be NULL */
-    uid_t caller;
+    const Caller *caller;
     const char *name;      /* NULL: a random one */
     const char *workspace; /* may be NULL */
     const char *continues; /* a run whose kept changes this one starts from, or NULL */

@@ -16,9 +16,7 @@
  *   "stdin", "stdout", "stderr"  pipes for the command, unless it gets a terminal
  *   "output"                     for a detached run, the other end of "stdout"
  *   "to_proxy", "proxy_input"    the two ends of the proxy's standard input
- *   "egress", "token", "cache"   the helpers' status channels
- *
- * The launcher knows that the unit is gone when the line hangs up. */
+ *   "egress", "token", "cache"   the helpers' status channels */
 
 #include "audit/audit.h"
 #include "base/channel.h"

@@ -1,0 +1,155 @@
+/* One caller's connection. All that arrives is hostile, and this process is root. */
+
+#include "connection.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <sys/socket.h>
+
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/text.h"
+#include "base/varlink.h"
+
+#define STANDARD "org.varlink.service"
+#define IDLE_SECONDS 60
+
+static const struct {
+    const char *name, *description;
+} interfaces[] = {
+    {
+        SERVICE_INTERFACE,
+#include "io.unitbox.Broker.h"
+    },
+    {
+        STANDARD,
+#include "org.varlink.service.h"
+    },
+};
+
+typedef struct Connection {
+    Varlink link;
+    const Caller *caller;
+    Dispatch dispatch;
+    bool oneway;
+} Connection;
+
+/* Takes `message`. */
+static int send_message(Connection *connection, json_t *message, const NamedFd *fds) {
+    AUTO_JSON json_t *owned = must(message);
+    return connection->oneway ? 0 : varlink_send(&connection->link, owned, fds);
+}
+
+static int send_reply(Exchange *exchange, json_t *body, const NamedFd *fds, bool continues) {
+    return send_message(
+        exchange->userdata,
+        json_pack("{sO, so*}", "parameters", body, "continues", continues ? json_true() : NULL), fds);
+}
+
+static int send_standard_error(Connection *connection, const char *error, const char *member,
+                               const char *value) {
+    return send_message(connection,
+                        json_pack("{ss+, s{ss*}}", "error", STANDARD ".", error, "parameters", member, value),
+                        NULL);
+}
+
+static int send_failure(Connection *connection, int error) {
+    AUTO_FREE char *message = text_escape(failure_message());
+    const char *name = error == -ENOENT                      ? "NotFound"
+                       : error == -EPERM || error == -EACCES ? "Refused"
+                       : error == -EDQUOT                    ? "LimitReached"
+                                                             : "Failed";
+
+    return send_message(connection,
+                        json_pack("{ss+, s{ss, si}}", "error", SERVICE_INTERFACE ".", name, "parameters",
+                                  "message", message, "errno", -error),
+                        NULL);
+}
+
+static int describe_service(Connection *connection, const char *method, const json_t *parameters) {
+    const char *wanted = json_get_string(parameters, "interface");
+
+    if (streq(method, STANDARD ".GetInfo"))
+        return send_message(connection,
+                            json_pack("{s{ss, ss, ss, ss, s[ss]}}", "parameters", "vendor", "unitbox",
+                                      "product", "unitbox-broker", "version", UNITBOX_VERSION, "url",
+                                      "man:unitbox-broker(8)", "interfaces", SERVICE_INTERFACE, STANDARD),
+                            NULL);
+    if (!streq(method, STANDARD ".GetInterfaceDescription"))
+        return send_standard_error(connection, "MethodNotFound", "method", method);
+    if (!wanted)
+        return send_standard_error(connection, "InvalidParameter", "parameter", "interface");
+
+    for (size_t i = 0; i < ELEMENTS(interfaces); i++)
+        if (streq(wanted, interfaces[i].name))
+            return send_message(connection,
+                                json_pack("{s{ss}}", "parameters", "description", interfaces[i].description),
+                                NULL);
+    return send_standard_error(connection, "InterfaceNotFound", "interface", wanted);
+}
+
+static void *exit_on_hangup(void *fd) {
+    while (poll(&(struct pollfd){*(int *)fd, 0}, 1, -1) <= 0)
+        ;
+    _exit(EXIT_SUCCESS);
+}
+
+static int call_method(Connection *connection, const Method *method, json_t *parameters) {
+    Exchange exchange = {connection->caller, parameters, .remote = true, .reply = send_reply,
+                         .userdata = connection};
+    pthread_t watcher;
+
+    /* Else a caller who gave up waiting would still hold one of its connections. */
+    bool watched = method->waits && connection->dispatch == method_run &&
+                   pthread_create(&watcher, NULL, exit_on_hangup, &connection->link.fd) == 0;
+    int r = connection->dispatch(method, &exchange);
+    if (watched) {
+        pthread_cancel(watcher);
+        pthread_join(watcher, NULL);
+    }
+
+    AUTO_FREE char *invalid = exchange.invalid_parameter;
+    if (invalid)
+        return send_standard_error(connection, "InvalidParameter", "parameter", invalid);
+    return r < 0 ? send_failure(connection, r) : 0;
+}
+
+static int answer(Connection *connection, const json_t *call) {
+    const char *name = json_get_string(call, "method");
+    json_t *parameters = json_object_get(call, "parameters");
+
+    connection->oneway = json_get_boolean(call, "oneway");
+    if (!name || (parameters && !json_is_object(parameters) && !json_is_null(parameters)))
+        return fail(EBADMSG, "a message is not a Varlink call");
+
+    const Method *method =
+        text_after(name, SERVICE_INTERFACE ".") ? method_find(name + sizeof(SERVICE_INTERFACE)) : NULL;
+    if (!method)
+        return describe_service(connection, name, parameters);
+    if (method->streams && !json_get_boolean(call, "more"))
+        return send_standard_error(connection, "ExpectedMore", "", NULL);
+    return call_method(connection, method, parameters);
+}
+
+void connection_serve(int fd, const Caller *caller, Dispatch dispatch) {
+    Connection connection = {{fd, REQUEST_MAX}, caller, dispatch};
+    struct timeval idle = {.tv_sec = IDLE_SECONDS};
+
+    int r = setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &idle, sizeof(idle));
+    while (r >= 0) {
+        CLEANUP(message_clear) Message call = {0};
+
+        connection.oneway = false;
+        if ((r = varlink_receive(&connection.link, &call)) <= 0)
+            break;
+        r = answer(&connection, call.body);
+    }
+    if (r == -EBADMSG || r == -EMSGSIZE)
+        send_failure(&connection, r);
+    varlink_clear(&connection.link);
+}
+
+void connection_refuse(int fd, int error) {
+    /* The socket is new, so so little cannot block. */
+    send_failure(&(Connection){.link.fd = fd}, error);
+}

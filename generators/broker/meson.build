@@ -1,0 +1,14 @@
+interfaces = []
+foreach name : ['io.unitbox.Broker', 'org.varlink.service']
+    interfaces += custom_target(
+        input: name + '.varlink', output: name + '.h', capture: true,
+        command: ['sed', '-f', files('quote.sed'), '@INPUT@'],
+    )
+endforeach
+
+broker_connection = declare_dependency(
+    sources: [files('connection.c'), interfaces],
+    include_directories: include_directories('.'),
+    dependencies: [lib, dependency('threads')],
+)
+executable('unitbox-broker', 'main.c', dependencies: broker_connection, install: true, install_dir: helperdir)

@@ -1,0 +1,17 @@
+#pragma once
+
+/* What a caller other than root may ask for. */
+
+#include <sys/stat.h>
+
+#include "run/request.h"
+
+/* Loads an installed policy that names the caller, with properties that only tighten it. */
+int access_load_policy(const RunRequest *request, Policy **ret);
+
+/* The caller must be able to reach the folder, and own it. */
+int access_check_workspace(const Caller *caller, const char *path, char **ret_path, struct stat *ret_stat);
+
+/* Checks the caller's runs and kept changes against broker.conf. Returns a lock, to be held until the run
+ * counts. */
+int access_claim_quota(const Caller *caller, bool keeps_changes);
