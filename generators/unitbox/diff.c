@@ -21,7 +21,7 @@ static FILE *open_pager(void) {
 static int show(Review *review, DiffFormat format, bool paged) {
     const char *wanted = getenv("PAGER");
     bool coloured = *colour(COLOUR_OFF);
-    FILE *pager = paged && coloured && (!wanted || *wanted) ? open_pager() : NULL;
+    FILE *pager = paged && isatty(STDOUT_FILENO) && (!wanted || *wanted) ? open_pager() : NULL;
 
     int r = changes_diff(review, format, coloured, pager ?: stdout);
     if (pager)

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/quantity.h"
 #include "base/text.h"
+#include "run/cache.h"
 
 /* A file that is new and still empty holds nothing of an earlier run's. Every other counts as cached, under
  * whatever name the run has given it. */
@@ -18,7 +19,7 @@ static bool is_runs_own(const Watch *watch, const struct statx *file) {
 }
 
 /* Returns whether the open may go ahead. */
-static int record_open(const Watch *watch, Audit *audit, int fd) {
+static int record_open(Watch *watch, Audit *audit, int fd) {
     char link[32], path[PATH_MAX + 1] = "";
     struct statx file;
 
@@ -32,6 +33,10 @@ static int record_open(const Watch *watch, Audit *audit, int fd) {
         return 0;
 
     const char *inside = path_is_within(path, watch->path) ? path + strlen(watch->path) + 1 : path;
+    if ((watch->audit_cost += cache_audit_cost(strlen(inside))) > CACHE_AUDIT_MAX)
+        return fail(E2BIG, "the run opened more files in the cache %s than may be put in the journal",
+                    watch->name);
+
     int r = audit_emit(
         audit, AUDIT_CACHE_READ,
         AUDIT_FIELDS({"CACHE", watch->name}, {"PATH", inside}, {"BYTES", format_number(file.stx_size).text}),
@@ -41,7 +46,7 @@ static int record_open(const Watch *watch, Audit *audit, int fd) {
     return 1;
 }
 
-static int answer(const Watch *watch, Audit *audit, int event_fd) {
+static int answer(Watch *watch, Audit *audit, int event_fd) {
     AUTO_CLOSE int fd = event_fd;
 
     int r = record_open(watch, audit, fd);
@@ -57,7 +62,7 @@ static int answer(const Watch *watch, Audit *audit, int event_fd) {
     return r;
 }
 
-int watch_serve(const Watch *watch, Audit *audit) {
+int watch_serve(Watch *watch, Audit *audit) {
     struct fanotify_event_metadata events[64];
     int r = 0;
 

@@ -7,9 +7,9 @@ typedef struct Watch {
     char *name, *path;
     int fanotify_fd;
     int reads_fd; /* gets the paths, for eviction */
-    uint64_t since_usec;
+    uint64_t since_usec, audit_cost;
 } Watch;
 
 /* Answers the opens that wait. A cached file is let through only once it is in the audit. */
-int watch_serve(const Watch *watch, Audit *audit);
+int watch_serve(Watch *watch, Audit *audit);
 void watch_clear(Watch *watch);

@@ -293,8 +293,7 @@ static void show_strays(Diff *diff) {
 static void show_repositories(const Diff *diff) {
     bool first = true;
 
-    for (const Repository *at = diff->repositories;
-         diff->repositories && at < diff->repositories + diff->n_repositories; at++) {
+    for (const Repository *at = diff->repositories; at < diff->repositories + diff->n_repositories; at++) {
         if (at->added + at->modified + at->deleted == 0)
             continue;
 
@@ -323,6 +322,7 @@ int changes_diff(Review *review, DiffFormat format, bool colour, FILE *out) {
         .format = format,
         .colour = colour,
         .out = out,
+        .repositories = xcalloc(1, sizeof(Repository)),
         .repository_of = xcalloc(review->changes->header.n_entries, sizeof(uint32_t)),
     };
 

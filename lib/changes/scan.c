@@ -18,6 +18,10 @@
 #include "changes/origin.h"
 #include "changes/tree.h"
 
+/* Each folder is opened by its path. This bounds the sum of those look-ups, at about a minute's work. */
+#define LOOKUP_BUDGET (UINT64_C(4) << 30)
+#define COST_OF_A_STEP 32
+
 /* What the scan knows of an entry beyond what is stored. */
 typedef struct Note {
     char *redirect; /* the name that a renamed folder had; from the root if it starts with a slash */
@@ -31,6 +35,7 @@ typedef struct Scan {
     Changes *changes;
     Note *notes;
     size_t names_capacity;
+    uint64_t lookup_cost;
     bool has_private;
 } Scan;
 
@@ -299,6 +304,7 @@ static int scan_folder(Scan *scan, uint32_t index) {
         .below_fd = -1,
     };
 
+    scan->lookup_cost += strlen(folder.path) + (size_t)scan->notes[index].depth * COST_OF_A_STEP;
     int r = fstat(folder.tree->upper_fd, &folder.agent) < 0 ? fail(errno, "%m") : folder_open(scan, &folder);
     const int listed[] = {folder.upper_fd, folder.in_place ? -1 : folder.old_fd, folder.below_fd};
     for (size_t i = 0; r >= 0 && i < ELEMENTS(listed); i++)
@@ -357,7 +363,8 @@ static void spare_hidden(const Scan *scan, uint32_t index) {
 }
 
 int changes_scan(const SealRequest *request, Changes *changes) {
-    CLEANUP(scan_clear) Scan scan = {.request = request, .changes = changes};
+    CLEANUP(scan_clear)
+    Scan scan = {.request = request, .changes = changes, .notes = xcalloc(1, sizeof(Note))};
     int r = 0;
 
     for (size_t i = 0; r >= 0 && i < request->n_trees; i++) {
@@ -370,9 +377,14 @@ int changes_scan(const SealRequest *request, Changes *changes) {
             root.flags |= ENTRY_RACED;
         r = add_entry(&scan, request->trees[i].path, &root);
     }
-    for (uint32_t i = 0; r >= 0 && i < changes->header.n_entries; i++)
-        if (S_ISDIR(changes->entries[i].old.mode) || S_ISDIR(changes->entries[i].new.mode))
+    for (uint32_t i = 0; r >= 0 && i < changes->header.n_entries; i++) {
+        if (!S_ISDIR(changes->entries[i].old.mode) && !S_ISDIR(changes->entries[i].new.mode))
+            continue;
+        if (scan.lookup_cost > LOOKUP_BUDGET)
+            changes->entries[i].flags |= ENTRY_OMITTED;
+        else
             r = scan_folder(&scan, i);
+    }
     if (r < 0)
         return r;
 

@@ -74,7 +74,8 @@ static int write_store(const SealRequest *request, Changes *changes) {
 
     find_twins(changes);
     for (uint32_t i = 0; r >= 0 && i < header->n_entries; i++)
-        if (S_ISDIR(changes->entries[i].new.mode) && (changes->entries[i].flags & ENTRY_IN_LAYER))
+        if (changes->entries[i].n_children > 0 && S_ISDIR(changes->entries[i].new.mode) &&
+            (changes->entries[i].flags & ENTRY_IN_LAYER))
             r = pack_children(request, changes, &appender, i);
 
     header->entries_offset = appender.offset;

@@ -33,7 +33,9 @@ static int key_path(Policy *policy, const Setting *setting, void *field) {
 
 static int choose(const Setting *setting, const char *off, const char *on, bool *ret) {
     *ret = streq(setting->value, on);
-    return *ret || !*setting->value || streq(setting->value, off) ? 0 : fail(EINVAL, "'%s' is neither %s nor %s", setting->value, off, on);
+    return *ret || !*setting->value || streq(setting->value, off)
+               ? 0
+               : fail(EINVAL, "'%s' is neither %s nor %s", setting->value, off, on);
 }
 
 static int key_access(Policy *policy, const Setting *setting, void *field) {
@@ -91,7 +93,8 @@ static void *open_section(Policy *policy, const Setting *setting) {
     }
 
     CachePolicy *cache = ARRAY_APPEND(list->items, list->count);
-    *cache = (CachePolicy){.name = xstrdup(setting->name), .origin = xstrdup(setting->origin), .size_max = SIZE_MAX_DEFAULT};
+    *cache = (CachePolicy){
+        .name = xstrdup(setting->name), .origin = xstrdup(setting->origin), .size_max = SIZE_MAX_DEFAULT};
     return cache;
 }
 
@@ -103,7 +106,8 @@ static int verify(Policy *policy) {
             return fail(EINVAL, "%s: [Cache %s] needs Path=", cache->origin, cache->name);
         for (const CachePolicy *other = policy->caches.items; other < cache; other++)
             if (path_is_within(cache->path, other->path) || path_is_within(other->path, cache->path))
-                return fail(EINVAL, "%s: the paths of [Cache %s] and [Cache %s] overlap", cache->origin, cache->name, other->name);
+                return fail(EINVAL, "%s: the paths of [Cache %s] and [Cache %s] overlap", cache->origin,
+                            cache->name, other->name);
     }
     return 0;
 }

@@ -5,7 +5,8 @@
 #include "base/text.h"
 #include "policy/policy.h"
 
-static const char *const modes[] = {[CHANGES_KEEP] = "keep", [CHANGES_DISCARD] = "discard", [CHANGES_APPLY] = "apply"};
+static const char *const modes[] = {
+    [CHANGES_KEEP] = "keep", [CHANGES_DISCARD] = "discard", [CHANGES_APPLY] = "apply"};
 
 const char *changes_mode_name(ChangesMode mode) {
     return modes[mode];
@@ -33,7 +34,9 @@ static int key_base(Policy *policy, const Setting *setting, void *field) {
     if (strchr(value, '/'))
         r = setting_path(setting, value, &base);
     else if (*value && !digest_is_valid(value) && !name_is_valid(value))
-        return fail(EINVAL, "'%s' is not host, a folder's path, an image's name, or " DIGEST_PREFIX " and 64 digits", value);
+        return fail(EINVAL,
+                    "'%s' is not host, a folder's path, an image's name, or " DIGEST_PREFIX " and 64 digits",
+                    value);
     else if (*value && !streq(value, "host"))
         base = xstrdup(value);
     string_replace(field, base);
@@ -42,10 +45,12 @@ static int key_base(Policy *policy, const Setting *setting, void *field) {
 
 /* A pattern that could never match would leave a secret readable without a word. */
 static int check_pattern(const char *pattern) {
-    AUTO_FREE char *framed = xasprintf("/%s%s", text_after(pattern, "./") ?: pattern, text_ends_with(pattern, "/") ? "" : "/");
+    AUTO_FREE char *framed =
+        xasprintf("/%s%s", text_after(pattern, "./") ?: pattern, text_ends_with(pattern, "/") ? "" : "/");
 
     if (*pattern == '/' || text_after(pattern, "~/"))
-        return fail(EINVAL, "'%s': a pattern starts at the workspace; write ./NAME for one at its top", pattern);
+        return fail(EINVAL, "'%s': a pattern starts at the workspace; write ./NAME for one at its top",
+                    pattern);
     if (*pattern == '!')
         return fail(EINVAL, "'%s': what is hidden cannot be shown again", pattern);
     if (strstr(framed, "//") || strstr(framed, "/./") || strstr(framed, "/../") || streq(framed, "/"))
@@ -62,10 +67,13 @@ static int key_hide(Policy *policy, const Setting *setting, void *field) {
     Strv *patterns = field;
     size_t known = patterns->count;
 
-    int r = *setting->value ? strv_split(patterns, setting->value) : fail(EINVAL, "what is hidden cannot be shown again");
+    int r = *setting->value ? strv_split(patterns, setting->value)
+                            : fail(EINVAL, "what is hidden cannot be shown again");
     for (size_t i = known; r >= 0 && i < patterns->count; i++)
         r = check_pattern(patterns->items[i]);
-    return r >= 0 && patterns->count > POLICY_PATHS_MAX ? fail(E2BIG, "more than %d patterns", POLICY_PATHS_MAX) : r;
+    return r >= 0 && patterns->count > POLICY_PATHS_MAX
+               ? fail(E2BIG, "more than %d patterns", POLICY_PATHS_MAX)
+               : r;
 }
 
 static const Key keys[] = {

@@ -126,6 +126,19 @@ static int evict(const CachePolicy *cache, int next_fd) {
     return 0;
 }
 
+static int check_paths(const Changes *changes) {
+    AUTO_FREE uint32_t *lengths = xcalloc(changes->header.n_entries, sizeof(uint32_t));
+    uint64_t cost = 0;
+
+    for (uint32_t i = 1; i < changes->header.n_entries; i++) {
+        lengths[i] = lengths[changes->entries[i].parent] + 1 + (uint32_t)strlen(entry_name(changes, i));
+        if (lengths[i] >= PATH_MAX)
+            return fail(ENAMETOOLONG, "a path is longer than %d bytes", PATH_MAX - 1);
+        cost += cache_audit_cost(lengths[i]);
+    }
+    return cost > CACHE_AUDIT_MAX ? fail(E2BIG, "they are too many to audit") : 0;
+}
+
 static int audit_writes(const CachePublication *publication, Review *review) {
     const Changes *changes = review->changes;
     int r = 0;
@@ -139,13 +152,13 @@ static int audit_writes(const CachePublication *publication, Review *review) {
             (r = host_stat(&review->host, i, &now)) < 0 || (entry->new.mode && !now.mode))
             continue;
 
-        AUTO_FREE char *path = entry_path(changes, i), *shown = xstrndup(path, PATH_MAX);
+        AUTO_FREE char *path = entry_path(changes, i);
         r = audit_emit(publication->audit, AUDIT_CACHE_WRITE,
-                       AUDIT_FIELDS({"CACHE", publication->cache->name}, {"PATH", shown},
+                       AUDIT_FIELDS({"CACHE", publication->cache->name}, {"PATH", path},
                                     {"BYTES", format_number(now.size).text},
                                     {"RESULT", entry->new.mode ? "published" : "deleted"}),
                        "Cache %s: %s %s", publication->cache->name, entry->new.mode ? "published" : "deleted",
-                       shown);
+                       path);
     }
     return r;
 }
@@ -182,7 +195,8 @@ static int publish(const CachePublication *publication, int cache_fd) {
 
     int r = tree_remove(cache_fd, SEALED);
     if (r < 0 || (r = tree_remove(cache_fd, NEXT_LINK)) < 0 || (r = changes_seal(&request, &summary)) <= 0 ||
-        (r = changes_open(sealed, false, &changes)) < 0 || (r = disk_available(&available)) < 0)
+        (r = changes_open(sealed, false, &changes)) < 0 || (r = check_paths(changes)) < 0 ||
+        (r = disk_available(&available)) < 0)
         return r;
     if (available < DISK_FLOOR + summary.bytes + changes->header.n_entries * 4 * KIB)
         return fail(ENOSPC, "the host's disk is nearly full");

@@ -8,11 +8,19 @@
 #include <sys/stat.h>
 
 #include "audit/audit.h"
+#include "base/quantity.h"
 #include "config.h"
 #include "policy/cache.h"
 
 #define CACHES_DIR CACHE_DIR "/caches"
 #define CACHE_CURRENT "current"
+
+/* What a run's reads of one cache, and then its writes, may put in the journal. */
+#define CACHE_AUDIT_MAX (256 * MIB)
+
+static inline uint64_t cache_audit_cost(size_t path_length) {
+    return 512 + 2 * (uint64_t)path_length;
+}
 
 /* `policy` tells this policy from all others. `tenant` may be NULL. */
 char *cache_key(const CachePolicy *cache, const char *policy, uid_t caller, const char *tenant);

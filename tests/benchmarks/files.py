@@ -69,7 +69,8 @@ def measure_large_change(report, folder):
     def copy():
         return timed("sh", "-c", f"cp -aT {source} {fresh()} && sync -f {empty}")()
 
-    report.ratio("`apply` of 10,000 new files, to `cp -a` and `sync -f`", *in_turns(5, apply, copy, warm_up=1))
+    figures = in_turns(5, apply, copy, warm_up=1)
+    report.ratio("`apply` of 10,000 new files, to `cp -a` and `sync -f`", *figures)
 
 
 def measure_compiling(report, folder):
@@ -89,7 +90,8 @@ def measure_compiling(report, folder):
         timed("unitbox", "discard", "bench")()
         return seconds
 
-    report.ratio("Compiling unitbox inside, to outside", *in_turns(5, inside, outside, warm_up=0), at_most=1.1)
+    figures = in_turns(5, inside, outside, warm_up=0)
+    report.ratio("Compiling unitbox inside, to outside", *figures, at_most=1.1)
 
 
 def measure(report):

@@ -22,7 +22,7 @@ static int make_group(const Agent *agent) {
         return fail(errno, "cannot act for the run's user: %m");
     int fd = fanotify_init(FAN_CLASS_CONTENT | FAN_CLOEXEC | FAN_NONBLOCK | FAN_UNLIMITED_QUEUE |
                                FAN_UNLIMITED_MARKS,
-                           O_RDONLY | O_NONBLOCK | O_LARGEFILE | O_CLOEXEC);
+                           O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     int error = errno;
     if (seteuid(0) < 0 || prctl(PR_SET_SECUREBITS, bits) < 0)
         abort();
