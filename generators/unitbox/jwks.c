@@ -19,7 +19,7 @@ static int decrypt(const SecretFile *file, char **ret) {
     AUTO_CLOSE int output = memfd_create("key", MFD_CLOEXEC);
     CLEANUP(strv_clear) Strv command = {0};
     int status;
-    pid_t pid;
+    pid_t pid = 0;
 
     strv_split(&command, "systemd-creds decrypt");
     strv_add(&command, file->path);

@@ -253,7 +253,7 @@ static char *make_placeholder(size_t length) {
     arc4random_buf(placeholder, length);
     for (size_t i = 0; i < length; i++)
         placeholder[i] = digits[(uint8_t)placeholder[i] % strlen(digits)];
-    return length >= 3 * strlen(prefix) ? memcpy(placeholder, prefix, strlen(prefix)) : placeholder;
+    return length >= 3 * strlen(prefix) ? memcpy(placeholder, prefix, sizeof(prefix) - 1) : placeholder;
 }
 
 static void set_variables(const Keeper *keeper, json_t *environment) {

@@ -49,5 +49,5 @@ typedef struct Keeper {
 void keeper_init(Keeper *keeper, Office *office, size_t index);
 
 /* Both are a thread's whole life, and take a Keeper. The second revokes what a dead helper left. */
-void *keeper_run(void *keeper);
-void *keeper_recover(void *keeper);
+void *keeper_run(void *userdata);
+void *keeper_recover(void *userdata);

@@ -16,8 +16,8 @@ static void load(void) {
         failure = xstrdup(dlerror());
         return;
     }
-#define RESOLVE(name) libcurl.name = must(dlsym(library, "curl_" #name));
-    LIBCURL_FUNCTIONS(RESOLVE)
+#define RESOLVE(name) libcurl.name = must(dlsym(library, "curl_" #name))
+    LIBCURL_FUNCTIONS(RESOLVE);
     if (libcurl.global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
         failure = "it does not start";
 }

@@ -114,6 +114,8 @@ def test_token_is_revoked_after_sigkill(session, credential, issuer, journal, ru
     agent = session(credential(OAUTH2))
     assert agent.ask(CALL) == "ok"
     pids = {role: main_pid(role, run_name) for role in ("token", "egress", "run")}
+    if victim == "token":
+        output("systemctl", "daemon-reload")
     pids["launcher"] = agent.process.pid
 
     for pid in [pids[victim]] if victim in pids else pids.values():
@@ -127,6 +129,21 @@ def test_token_is_revoked_after_sigkill(session, credential, issuer, journal, ru
     if victim == "token":
         status, errors = agent.end()
         assert status == 125 and "killed by SIGKILL" in errors
+
+
+@pytest.mark.parametrize("path, action", [("/token", ["stop"]), ("/revoke", ["kill", "--signal=KILL"])])
+def test_token_is_revoked_when_a_call_is_interrupted(shell, credential, issuer, run_name, path, action):
+    def interrupt(request):
+        if request.path != path:
+            return issuer(request)
+        issuer.server.handler = issuer
+        output("systemctl", *action, "--no-block", f"unitbox-token-{run_name}.service")
+        time.sleep(0.1)
+        return issuer(request) if path == "/token" else None
+
+    issuer.server.handler = interrupt
+    assert shell(credential(OAUTH2), "true").status != 0
+    assert issuer.expiry and not issuer.live()
 
 
 def test_busy_issuer_is_tried_again(shell, credential, issuer):

@@ -185,7 +185,7 @@ static bool names_agree(const char *a, const char *b) {
 
 static bool inspect_field(Judgement *judgement, Field *field) {
     const Credentials *credentials = judgement->credentials;
-    bool guarded = judgement->host_of && field_is(field, "Authorization"), known = guarded;
+    bool guarded = field_is(field, "Authorization"), known = guarded;
 
     for (size_t i = 0; i < credentials->n_slots; i++) {
         const char *header = credentials->slots[i].credential->header;
@@ -216,13 +216,13 @@ static bool inspect_field(Judgement *judgement, Field *field) {
         judgement->findings[i].field = field;
         return true;
     }
-    return !guarded || refuse_foreign(judgement, "header", field->name);
+    return !judgement->host_of || !guarded || refuse_foreign(judgement, "header", field->name);
 }
 
 static bool inspect_parameter(Judgement *judgement, const char *name, const char *value, size_t length) {
     const Credentials *credentials = judgement->credentials;
     /* RFC 6750 makes this one the equal of Authorization. */
-    bool guarded = judgement->host_of && streq(name, "access_token");
+    bool guarded = streq(name, "access_token");
 
     for (size_t i = 0; i < credentials->n_slots; i++) {
         const Slot *slot = &credentials->slots[i];
@@ -244,7 +244,7 @@ static bool inspect_parameter(Judgement *judgement, const char *name, const char
         finding->value = value;
         return true;
     }
-    return !guarded || refuse_foreign(judgement, "query parameter", name);
+    return !judgement->host_of || !guarded || refuse_foreign(judgement, "query parameter", name);
 }
 
 static bool inspect(Judgement *judgement) {
