@@ -96,7 +96,8 @@ static int build(Setup *setup) {
 
     /* The launcher's parcel for the proxy is in place by now, and the listeners go behind it. */
     AUTO_CLOSE int to_proxy = message_take_fd(&setup->stage.parcel, "to_proxy");
-    setup->demand_fd = network_listen(&policy->network, to_proxy);
+    setup->demand_fd =
+        network_listen(&policy->network, json_get_string(setup->stage.record, "invocation"), to_proxy);
     if (setup->demand_fd < 0)
         return setup->demand_fd;
 

@@ -104,7 +104,7 @@ static int add_listener(int type, const char *host, uint16_t port, int proxy_fd,
     return channel_send(proxy_fd, NULL, (NamedFd[]){{"listener", fd}, {NULL}}, MSG_DONTWAIT);
 }
 
-int network_listen(const NetworkPolicy *network, int proxy_fd) {
+int network_listen(const NetworkPolicy *network, const char *invocation, int proxy_fd) {
     AUTO_CLOSE int demand = epoll_create1(EPOLL_CLOEXEC);
 
     int r = add_listener(SOCK_STREAM, EGRESS_ADDRESS, EGRESS_TCP_PORT, proxy_fd, demand);

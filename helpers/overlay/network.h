@@ -8,4 +8,4 @@ int network_capture(void);
 
 /* Makes the only listeners of the run's namespace and leaves them for the proxy, a message each. Returns a
  * descriptor that is readable while something waits at one of them. */
-int network_listen(const NetworkPolicy *network, int proxy_fd);
+int network_listen(const NetworkPolicy *network, const char *invocation, int proxy_fd);

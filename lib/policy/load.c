@@ -72,12 +72,12 @@ static int handle_setting(const Setting *setting, void *userdata) {
     if (setting->key && (!setting->section || streq(setting->section, "Policy"))) {
         if (streq(setting->key, "Include"))
             return include(loader, setting);
-        bool grants = streq(setting->key, "AllowUsers") || streq(setting->key, "AllowGroups");
-        if (grants && loader->in_defaults && loader->depth == 1)
+        bool own = setting->section && policy_key_is_own(setting->key);
+        if (own && loader->in_defaults && loader->depth == 1)
             return fail(EINVAL, "%s: %s= belongs in each policy that it is meant for", setting->origin,
                         setting->key);
-        /* What a policy is, and who may start it, does not pass to one that includes it. */
-        if ((grants || streq(setting->key, "Description")) && (loader->depth > 1 || loader->in_defaults))
+        /* What a policy is, its pool and what it grants to accounts do not pass to one that includes it. */
+        if ((own || streq(setting->key, "Description")) && (loader->depth > 1 || loader->in_defaults))
             return 0;
     }
     return policy_apply(loader->policy, setting);

@@ -20,6 +20,10 @@ static int key_accounts(Policy *policy, const Setting *setting, void *field) {
     return r;
 }
 
+static int key_pool(Policy *policy, const Setting *setting, void *field) {
+    return parse_number(*setting->value ? setting->value : "0", 0, POLICY_POOL_MAX, field);
+}
+
 static void *open_policy(Policy *policy, const Setting *setting) {
     return policy;
 }
@@ -28,6 +32,7 @@ static void describe_policy(const Policy *policy, json_t *object) {
     describe_string(object, "Description", policy->description);
     describe_words(object, "AllowUsers", &policy->allow_users);
     describe_words(object, "AllowGroups", &policy->allow_groups);
+    describe_string(object, "Pool", policy->pool ? format_number(policy->pool).text : NULL);
 }
 
 static void clear_policy(Policy *policy) {
@@ -40,6 +45,7 @@ static const Key policy_keys[] = {
     {"Description", key_string, offsetof(Policy, description)},
     {"AllowUsers", key_accounts, offsetof(Policy, allow_users)},
     {"AllowGroups", key_accounts, offsetof(Policy, allow_groups)},
+    {"Pool", key_pool, offsetof(Policy, pool)},
     /* The loader takes it; it is here to be suggested. */
     {"Include", key_include, 0},
     {NULL},
@@ -86,6 +92,11 @@ static const Key *find_key(const Section *section, const char *name) {
         if (streq(key->name, name))
             return key;
     return NULL;
+}
+
+bool policy_key_is_own(const char *key) {
+    const Key *found = find_key(&policy_section, key);
+    return found && (found->parse == key_accounts || found->parse == key_pool);
 }
 
 /* `current` is NULL for -p, which takes the keys of every unnamed section. */

@@ -14,11 +14,13 @@
 #define POLICY_DEPTH_MAX 8
 #define POLICY_RULES_MAX 4096
 #define POLICY_PATHS_MAX 256
+#define POLICY_POOL_MAX 256
 
 struct Policy {
     char *name;
     char *description;
     Strv allow_users, allow_groups; /* who besides root may start it */
+    uint64_t pool;                  /* how many sandboxes wait ready */
     char *tenant;
     char *tenant_needed_by; /* the origin of a ${TENANT} that had no tenant to stand for */
     size_t n_rules;
@@ -41,6 +43,8 @@ DEFINE_CLEANUP(Policy *, policy_free)
 
 /* Applies one line. With a NULL key it only opens the section; with a NULL section the key names it. */
 int policy_apply(Policy *policy, const Setting *setting);
+/* Whether a key of [Policy] counts only in the policy's own file. */
+bool policy_key_is_own(const char *key);
 /* Once, after the last line. */
 int policy_verify(Policy *policy);
 

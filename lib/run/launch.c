@@ -181,8 +181,8 @@ static int send_command(const Launch *launch, const Wires *wires, const char *ce
     CLEANUP(strv_clear) Strv environment = {0};
     AUTO_JSON json_t *trust = NULL;
 
-    int r = trust_view(launch->policy, policy_has_network(launch->policy) ? certificate : NULL,
-                       launch->trust_ca, &trust);
+    /* Even without a rule, since one may be added while the run is alive. */
+    int r = trust_view(launch->policy, certificate, launch->trust_ca, &trust);
     if (r < 0)
         return r;
     environment_make(launch->request, launch->policy, json_get_string(launch->record, "run"),

@@ -233,6 +233,8 @@ int live_file_create(const char *invocation, const json_t *contents) {
 }
 
 void live_file_remove(const char *invocation) {
-    AUTO_FREE char *path = live_path(invocation);
+    AUTO_FREE char *path = live_path(invocation), *control = xasprintf("%s" LIVE_CONTROL_SUFFIX, path);
+
+    unlink(control);
     unlink(path);
 }

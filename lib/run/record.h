@@ -17,6 +17,7 @@
 #define NAMES_DIR STATE_DIR "/names"     /* UID/RUN, a link that reads INVOCATION */
 #define KEPT_DIR STATE_DIR "/changes"    /* INVOCATION */
 #define LIVE_DIR RUNTIME_DIR "/live"     /* INVOCATION */
+#define LIVE_CONTROL_SUFFIX ".control"   /* after that, for the socket on which the proxy takes new rules */
 
 /* An ended record that stands for kept changes is written durably. */
 int record_write(const json_t *record);
