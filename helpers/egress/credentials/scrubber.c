@@ -131,6 +131,14 @@ void scrubber_add(Scrubber *scrubber, const char *secret, const char *placeholde
     }
 }
 
+static void bit_set(uint8_t *bits, unsigned number) {
+    bits[number / 8] = (uint8_t)(bits[number / 8] | 1U << number % 8);
+}
+
+static bool bit_is_set(const uint8_t *bits, unsigned number) {
+    return (unsigned)bits[number / 8] >> number % 8 & 1U;
+}
+
 static uint32_t sample_at(const void *bytes) {
     uint32_t sample;
     memcpy(&sample, bytes, SAMPLE);
@@ -155,7 +163,7 @@ static void make_table(Scrubber *scrubber) {
         const uint8_t *secret = (const uint8_t *)scrubber->needles[i].secret;
 
         scrubber->initials[secret[0]] = true;
-        setbit(scrubber->openings[secret[0]], secret[1]);
+        bit_set(scrubber->openings[secret[0]], secret[1]);
         window = MIN(window, scrubber->needles[i].length);
         scrubber->longest = MAX(scrubber->longest, scrubber->needles[i].length);
         for (const char *c = scrubber->needles[i].secret; *c; c++)
@@ -172,7 +180,7 @@ static void make_table(Scrubber *scrubber) {
             scrubber->samples[scrubber->n_samples++] =
                 (Sample){bytes, *bucket, (uint16_t)i, (uint16_t)offset};
             *bucket = (uint32_t)scrubber->n_samples;
-            setbit(scrubber->present, hash_of(bytes));
+            bit_set(scrubber->present, hash_of(bytes));
         }
 }
 
@@ -205,7 +213,7 @@ static uint8_t *scrub(Scrubber *scrubber, const uint8_t *data, size_t size) {
         make_table(scrubber);
     for (size_t stride = scrubber->stride, at = stride - 1; at + SAMPLE <= size; at += stride) {
         uint32_t hash = hash_of(sample_at(data + at));
-        if (isset(scrubber->present, hash))
+        if (bit_is_set(scrubber->present, hash))
             replace_at(scrubber, data, size, at, &copy);
     }
     return copy;
@@ -224,7 +232,7 @@ static size_t find_tail(const Scrubber *scrubber, const uint8_t *data, size_t si
     while (start > 0 && size - start < scrubber->longest && scrubber->alphabet[data[start - 1]])
         start--;
     for (; start + 1 < size; start++)
-        if (isset(scrubber->openings[data[start]], data[start + 1]))
+        if (bit_is_set(scrubber->openings[data[start]], data[start + 1]))
             return start;
     return start < size && scrubber->initials[data[start]] ? start : size;
 }
