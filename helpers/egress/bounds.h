@@ -7,6 +7,7 @@
 #define CONNECTIONS_MAX 1024 /* from the agent */
 #define EXCHANGES_MAX 1024   /* requests under way */
 #define STREAMS_MAX 256      /* on one HTTP/2 connection */
+#define STREAMS_ASSUMED 100  /* of a server that has yet to say */
 #define UPSTREAMS_MAX (EXCHANGES_MAX + 128)
 #define LOOKUPS_MAX (CONNECTIONS_MAX + UPSTREAMS_MAX)
 #define HOSTS_MAX 65536

@@ -18,9 +18,9 @@ static const struct {
 };
 
 static const char *const methods[] = {
-    "GET",      "HEAD",      "POST",  "PUT",  "PATCH",  "DELETE", "OPTIONS",
-    "PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE",   "LOCK",   "UNLOCK",
-    "REPORT",   "SEARCH",    "PURGE", "LINK", "UNLINK", "MERGE",  "MKCALENDAR",
+    "GET",       "HEAD",  "POST",   "PUT",   "PATCH",      "DELETE", "OPTIONS", "PROPFIND",
+    "PROPPATCH", "MKCOL", "COPY",   "MOVE",  "LOCK",       "UNLOCK", "REPORT",  "SEARCH",
+    "PURGE",     "LINK",  "UNLINK", "MERGE", "MKCALENDAR", "LIST",   "QUERY",
 };
 
 const char *scheme_name(Scheme scheme) {

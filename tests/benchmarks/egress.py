@@ -152,8 +152,8 @@ def measure(report):
         for name, option in ("HTTP/1.1", "--http1.1"), ("HTTP/2", "--http2"):
             _compare(report, f"Bulk over {name}, scrubbed", sides, Side.download,
                      f"{option} https://HOST/v1/large", units)
-        report.figure("The proxy's peak memory (RSS) after 4.5 GiB of bulk", peak_memory(sides[0].pid) / 1e6, "MB",
-                      at_most=16)
+        report.figure("The proxy's peak memory (RSS) after 4.5 GiB of bulk",
+                      peak_memory(sides[0].pid) / 1e6, "MB", at_most=16)
 
         for title, options in [
             ("HTTP/1.1, 16 connections", "--h1 -c 16 https://HOST/v1/small"),

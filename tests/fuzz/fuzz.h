@@ -29,9 +29,9 @@ static inline bool next_step(const uint8_t **at, const uint8_t *end, Step *ret) 
     return true;
 }
 
-/* A capital stands for the agent, and a small letter for the newest server. NULL if there is none. */
+/* A capital stands for the agent, and a small letter for the newest server. */
 static inline Peer *step_peer(Rig *rig, const Step *step) {
-    return !(step->action & 0x20) ? &rig->agent : rig->n_servers ? &rig->servers[rig->n_servers - 1] : NULL;
+    return step->action & 0x20 && rig->n_servers > 0 ? &rig->servers[rig->n_servers - 1] : &rig->agent;
 }
 
 /* 'E' ends the connection, 'W' stops or resumes reading, and anything else sends the bytes. */

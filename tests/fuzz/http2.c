@@ -37,9 +37,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (http2_agent)
         greet(&rig->agent, true);
     for (const uint8_t *at = data; next_step(&at, data + size, &step);) {
-        Peer *peer = step_peer(rig, &step);
-        if (peer)
-            perform(peer, &step);
+        perform(step_peer(rig, &step), &step);
         while (http2_servers && greeted < rig->n_servers)
             greet(&rig->servers[greeted++], false);
     }

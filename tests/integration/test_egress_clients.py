@@ -50,12 +50,13 @@ def publish_npm(root):
 
 @pytest.fixture
 def site(folder, host, ca):
-    """nginx at site.test. It retires a connection after 100 requests."""
+    """nginx at site.test. It takes 8 streams at a time, and retires a connection after 100 requests."""
     (folder / "hello").write_text("hello\n")
     (folder / "Packages").write_text("Package: demo\nVersion: 1\nArchitecture: all\nFilename: demo.deb\n")
     publish_wheel(folder)
     publish_npm(folder)
-    settings = "keepalive_requests 100; location /version { return 200 $server_protocol\\n; }"
+    settings = """keepalive_requests 100; http2_max_concurrent_streams 8;
+                  location /version { return 200 $server_protocol\\n; }"""
     with nginx(folder, ca.issue("site.test"), host("site.test"), settings=settings):
         yield granting(ca, "Allow=site.test", "Allow=http://site.test")
 
@@ -66,14 +67,15 @@ def test_everyday_clients(unitbox, site):
     clients = {
         f"curl -sS {url}": "HTTP/2.0\n",
         f"env -i curl -sS --http1.1 --cacert /etc/pki/tls/certs/ca-bundle.crt {url}": "HTTP/1.1\n",
-        f"openssl s_client -quiet -verify_quiet -verify_return_error -x509_strict -no-CAfile -no-CAstore "
-        f"-CApath /etc/ssl/certs -verify_hostname site.test site.test:443 <<<$'GET /hello HTTP/1.0\\r\\n"
-        f"Host: site.test\\r\\n\\r' | tail -n 1": "hello\n",
+        "openssl s_client -quiet -verify_quiet -verify_return_error -x509_strict -no-CAfile -no-CAstore "
+        "-CApath /etc/ssl/certs -verify_hostname site.test site.test:443 <<<$'GET /hello HTTP/1.0\\r\\n"
+        "Host: site.test\\r\\n\\r' | tail -n 1": "hello\n",
         f"env -i wget -qO- {url}": "HTTP/1.1\n",
         f"python3 -c 'import requests; print(requests.get(\"{url}\").text, end=\"\")'": "HTTP/1.1\n",
         f"node -e 'fetch(\"{url}\").then(r => r.text()).then(t => process.stdout.write(t))'": "HTTP/1.1\n",
-        f"java -XX:TieredStopAtLevel=1 {CLIENTS}/Fetch.java {url} {plain}": "HTTP_2 HTTP/2.0\nHTTP_1_1 HTTP/1.1\n",
-        f"CGO_ENABLED=0 go run {CLIENTS}/fetch.go {url} {plain}": "HTTP/2.0 HTTP/2.0\nHTTP/1.1 HTTP/1.1\n",
+        f"java -XX:TieredStopAtLevel=1 {CLIENTS}/Fetch.java {url} {plain}":
+            "HTTP_2 HTTP/2.0\nHTTP_1_1 HTTP/1.1\n",
+        f"go run {CLIENTS}/fetch.go {url} {plain}": "HTTP/2.0 HTTP/2.0\nHTTP/1.1 HTTP/1.1\n",
         "python3 -m pip -q install --disable-pip-version-check -i https://site.test/simple -t . demo"
         " && python3 -m demo": "wheel\n",
         "npm i -s --no-audit --no-update-notifier --registry https://site.test @scope/demo"
@@ -105,14 +107,17 @@ def test_no_request_is_lost_when_the_server_retires_connections(unitbox, site, j
     assert count(journal(run_name, "request")) == 4000
 
 
-def test_a_server_without_http1(unitbox, host, ca, folder):
-    identity = ca.issue("two.test")
-    script = """require("http2").createSecureServer({cert: fs.readFileSync(process.argv[1]),
-        key: fs.readFileSync(process.argv[2])}, (request, reply) => request.pipe(reply)).listen(443, process.argv[3])"""
-    with daemon(host("two.test"), 443, "node", "-e", script, identity.certificate, identity.key, host("two.test")):
+def test_a_server_without_http1(unitbox, host, ca):
+    identity, address = ca.issue("two.test"), host("two.test")
+    script = """const [cert, key] = process.argv.slice(1, 3).map(path => fs.readFileSync(path))
+        http2.createSecureServer({cert, key}, (request, reply) => request.pipe(reply))
+            .listen(443, process.argv[3])"""
+    with daemon(address, 443, "node", "-e", script, identity.certificate, identity.key, address):
         result = unitbox("run", *granting(ca, "Allow=two.test"), "sh", "-c", """
             head -c 20M /dev/urandom >sent
-            for version in --http1.1 --http2; do curl -sS $version -T sent https://two.test/ | cmp - sent && echo same; done""")
+            for version in --http1.1 --http2; do
+                curl -sS $version -T sent https://two.test/ | cmp - sent && echo same
+            done""")
     assert result.stdout == "same\nsame\n", result.stderr
 
 
@@ -155,8 +160,8 @@ def test_git_over_ssh_and_psql(unitbox, host, ca, workspace):
         cd {workspace}; {POSTGRES}/initdb -N -A trust -D data >/dev/null
         ssh-keygen -q -t ed25519 -N '' -f key; {GIT} init -q source
         {GIT} -C source commit -q --allow-empty -m 'over ssh'"""], check=True, **AS_TESTER)
-    sshd = [shutil.which("sshd"), "-D", "-f/dev/null", f"-h{workspace}/key", f"-oListenAddress={address}:2222",
-            f"-oAuthorizedKeysFile={workspace}/key.pub", "-oStrictModes=no", "-oPidFile=none"]
+    sshd = [shutil.which("sshd"), "-D", "-f/dev/null", f"-h{workspace}/key", "-oStrictModes=no",
+            f"-oListenAddress={address}:2222", f"-oAuthorizedKeysFile={workspace}/key.pub", "-oPidFile=none"]
     postgres = [f"{POSTGRES}/postgres", "-D", workspace / "data", "-h", address, "-k", "", "-F"]
     script = f"""
         (umask 77; cat >key); export GIT_SSH_COMMAND='ssh -i key -o StrictHostKeyChecking=no'
@@ -191,9 +196,11 @@ def chat(host, ca):
             ready.set()
             await asyncio.to_thread(done.wait)
 
-    server = grpc.server(concurrent.futures.ThreadPoolExecutor(4), [grpc.method_handlers_generic_handler("Chat", {
+    service = grpc.method_handlers_generic_handler("Chat", {
         "Echo": grpc.stream_stream_rpc_method_handler(echo),
-        "Fail": grpc.unary_unary_rpc_method_handler(lambda _, call: call.abort(grpc.StatusCode.NOT_FOUND, "gone"))})])
+        "Fail": grpc.unary_unary_rpc_method_handler(
+            lambda _, call: call.abort(grpc.StatusCode.NOT_FOUND, "gone"))})
+    server = grpc.server(concurrent.futures.ThreadPoolExecutor(4), [service])
     pair = identity.key.read_bytes(), identity.certificate.read_bytes()
     server.add_secure_port(f"{address}:443", grpc.ssl_server_credentials([pair]))
     server.add_insecure_port(f"{address}:80")
@@ -220,7 +227,8 @@ def test_grpc_and_websockets_with_a_credential(unitbox, chat, policy, secret, ca
         Allow=POST rpc.test/Chat/
         Allow=GET https://rpc.test:8443/echo
     """)
-    result = unitbox("run", "--policy", path, *granting(ca), "sh", "-c", f"echo $KEY; python3 {CLIENTS}/chat.py")
+    result = unitbox("run", "--policy", path, *granting(ca),
+                     "sh", "-c", f"echo $KEY; python3 {CLIENTS}/chat.py")
     placeholder, *lines = result.stdout.splitlines()
     assert lines[:3] == [f"True True True [] OK Bearer {placeholder}", "True True True [] OK None",
                          "NOT_FOUND gone"], result.stderr

@@ -1,9 +1,11 @@
 """How the proxy finds servers: DNS, the address guard, a company proxy, and ports of the loopback."""
 
 import contextlib
+import re
 import socket
 import threading
 import urllib.request
+from pathlib import Path
 
 import pytest
 from support.machine import output
@@ -29,7 +31,8 @@ def name_server(write_file):
 
     serve.asked, serve.addresses = [], {}
     write_file("/etc/resolv.conf", "nameserver 127.0.0.9\n")
-    write_file("/etc/nsswitch.conf", open("/etc/nsswitch.conf").read().replace("hosts: files", "hosts: files dns"))
+    switch = Path("/etc/nsswitch.conf")
+    write_file(switch, re.sub("(?m)^hosts:.*", "hosts: files dns", switch.read_text()))
     with socket.socket(type=socket.SOCK_DGRAM) as listener:
         listener.bind(("127.0.0.9", 53))
         thread = threading.Thread(target=serve)

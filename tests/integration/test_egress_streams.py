@@ -5,6 +5,7 @@ import itertools
 import queue
 import socket
 import struct
+import time
 
 import pytest
 from support.machine import SANITIZE
@@ -50,6 +51,27 @@ def test_large_bodies_pass_whole_in_flat_memory(unitbox, serve, ca, run_name, ve
     assert SANITIZE or peak_memory(proxy_pid(run_name)) < 16 * MIB
     run.communicate("\n", timeout=30)
     assert server.requests[1].body == block * 48
+
+
+def test_a_server_may_answer_while_a_large_body_is_queued_for_it(unitbox, host, ca):
+    """By then the HTTP/2 window has grown, so megabytes wait in the proxy."""
+    def answer_late(connection):
+        with context.wrap_socket(connection, server_side=True) as tls:
+            reader = tls.makefile("rb")
+            while reader.readline().strip():
+                pass
+            reader.read(16 * MIB)
+            for _ in range(8):
+                time.sleep(0.03)
+                tls.sendall(b"HTTP/1.1 102 Processing\r\n\r\n")
+                reader.read(2 * MIB)
+            tls.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\ndone")
+
+    context = ca.issue("api.test").server_context()
+    with tcp_server(host("api.test"), 443, answer_late):
+        result = unitbox("run", *granting(ca, "Allow=api.test"), "sh", "-c",
+                         "truncate -s 32M body; curl -sS --http2 -T body https://api.test/")
+    assert result.stdout == "done", result.stderr
 
 
 def test_continue_and_early_refusal(unitbox, serve, ca):
@@ -103,7 +125,8 @@ def test_tunnels_keep_half_closes_and_aborts(unitbox, host, serve, ca):
 
             data = os.urandom(20 << 20)
             print(say(("db.test", 7), data, 6) == hashlib.sha256(data).digest() + data)
-            print(say(("plain.test", 80), b"GET / HTTP/1.1\\r\\nHost: plain.test\\r\\n\\r\\n" * 2).count(b"ok"))
+            request = b"GET / HTTP/1.1\\r\\nHost: plain.test\\r\\n\\r\\n"
+            print(say(("plain.test", 80), request * 2).count(b"ok"))
             for port in 8, 9:
                 try:
                     print(say(("db.test", port), b"x"))

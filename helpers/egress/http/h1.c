@@ -18,10 +18,7 @@ static H1Reader *reader_of(llhttp_t *parser) {
 }
 
 static int on_url(llhttp_t *parser, const char *at, size_t length) {
-    Head *head = reader_of(parser)->head;
-
-    head->method = llhttp_method_name(parser->method);
-    head_set_target(head, at, length);
+    head_set_target(reader_of(parser)->head, at, length);
     return 0;
 }
 
@@ -161,6 +158,21 @@ static int check_framing(const H1Reader *reader, const Head *head) {
     return 0;
 }
 
+/* llhttp refuses methods that are not on its list, such as Vault's LIST, so it is shown a stand-in. */
+static size_t take_method(H1Reader *reader, Buffer *in, size_t size) {
+    const char *line = (const char *)in->data;
+    size_t length = 0;
+
+    while (length < size && (uint8_t)line[length] > ' ')
+        length++;
+    reader->head->method = head_store(reader->head, line, length);
+
+    const char *shown = streq(reader->head->method, "CONNECT") ? "CONNECT" : "POST";
+    llhttp_execute(&reader->parser, shown, strlen(shown));
+    buffer_consume(in, length);
+    return length;
+}
+
 int h1_read_head(H1Reader *reader, Buffer *in, Head *head) {
     ssize_t size;
 
@@ -171,6 +183,8 @@ int h1_read_head(H1Reader *reader, Buffer *in, Head *head) {
         return (int)size;
 
     reader->head = head;
+    if (reader->parser.type == HTTP_REQUEST)
+        size -= (ssize_t)take_method(reader, in, (size_t)size);
     int r = parse(reader, in, (size_t)size);
     if (r < 0 || (r = check_framing(reader, head)) < 0)
         return r;

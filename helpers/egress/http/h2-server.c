@@ -89,7 +89,7 @@ static bool has_room(const Session *session) {
     uint32_t allowed =
         nghttp2_session_get_remote_settings(h2->engine, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
 
-    return !h2->closing && h2->n_streams < MIN(allowed, STREAMS_MAX) &&
+    return !h2->closing && h2->n_streams < (h2->greeted ? MIN(allowed, STREAMS_MAX) : STREAMS_ASSUMED) &&
            nghttp2_session_check_request_allowed(h2->engine);
 }
 

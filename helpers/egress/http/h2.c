@@ -90,6 +90,7 @@ static int on_frame(nghttp2_session *engine, const nghttp2_frame *frame, void *u
     H2Stream *stream = find(h2, frame->hd.stream_id);
     bool last = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
 
+    h2->greeted |= frame->hd.type == NGHTTP2_SETTINGS;
     if (!stream || stream->reset || (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA))
         return 0;
     if (frame->hd.type == NGHTTP2_HEADERS) {
@@ -317,6 +318,8 @@ Session *h2_new(const Session *session, const H2Role *role) {
     nghttp2_session_callbacks_set_send_callback(callbacks, on_send);
     nghttp2_option_new(&options);
     nghttp2_option_set_no_auto_window_update(must(options), 1);
+    /* The rest of a first burst waits until the server has said how many it takes. */
+    nghttp2_option_set_peer_max_concurrent_streams(options, 1);
     nghttp2_option_set_no_closed_streams(options, 1);
     nghttp2_option_set_max_send_header_block_length(options, 4 * HEAD_SIZE_MAX);
 

@@ -40,7 +40,7 @@ struct H2 {
     nghttp2_session *engine;
     TAILQ_HEAD(, H2Stream) streams;
     size_t n_streams;
-    bool used, closing;
+    bool greeted, used, closing;
 };
 
 Session *h2_new(const Session *session, const H2Role *role);

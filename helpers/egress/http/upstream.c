@@ -11,8 +11,6 @@
 #include "http/session.h"
 #include "io/stream.h"
 
-#define WAITING_MAX 100 /* what servers commonly allow on one connection */
-
 typedef struct Upstream {
     Stream stream;
     Proxy *proxy;
@@ -233,7 +231,7 @@ static bool suits(const Upstream *upstream, const Exchange *exchange) {
     /* A burst of requests shares one connection, unless the server is known to take one at a time. */
     if (!session)
         return exchange->from_http2 && upstream->wants_http2 && !upstream->route.host->lacks_http2 &&
-               upstream->n_waiting < WAITING_MAX;
+               upstream->n_waiting < STREAMS_ASSUMED;
     if (!session->type->has_room(session))
         return false;
     if (upstream->speaks_http2)

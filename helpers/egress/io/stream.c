@@ -109,16 +109,15 @@ static size_t read_plain(Stream *stream, uint8_t *room) {
 
 static void fill(Stream *stream) {
     Wire *wire = &stream->wire;
-
-    /* TLS answers some messages by itself, and a peer could send those for ever without reading. */
-    if (stream->sealed.size > 16 * QUEUE_FULL) {
-        wire->input_end = END_BROKEN;
-        return;
-    }
-
+    size_t sealed = stream->sealed.size;
     uint8_t *room = buffer_reserve(&wire->in, READ_SIZE);
     size_t size = stream->tls ? read_tls(stream, room) : read_plain(stream, room);
     buffer_commit(&wire->in, size);
+
+    /* TLS answers some messages by itself, and a peer could send those for ever without reading. */
+    stream->provoked = (sealed > 0 ? stream->provoked : 0) + stream->sealed.size - sealed;
+    if (stream->provoked > QUEUE_FULL)
+        wire->input_end = END_BROKEN;
 }
 
 static void shake_hands(Stream *stream) {

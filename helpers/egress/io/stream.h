@@ -21,7 +21,8 @@ struct Stream {
     Task writer;
     const StreamOwner *owner;
     SSL *tls;
-    Buffer sealed; /* what goes to the socket next */
+    Buffer sealed;   /* what goes to the socket next */
+    size_t provoked; /* how much of that TLS has added by itself */
     Need need;
     bool handshaking, tls_holds_more, end_sealed, end_sent;
     unsigned long tls_error; /* why the handshake failed, if OpenSSL knows */

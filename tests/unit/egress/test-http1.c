@@ -33,6 +33,8 @@ static const char *const passed[][2] = {
 static const char *const refused[][3] = {
     {"GET /no HTTP/1.1\r\n" HOST "\r\n", "403", "add Allow=GET api.test/no\n"},
     {"DELETE /ok/a?key=value HTTP/1.1\r\n" HOST "\r\n", "403", "add Allow=DELETE api.test/ok/a\n"},
+    {"LIST /ok/a HTTP/1.1\r\n" HOST "\r\n", "403", "add Allow=LIST api.test/ok/a\n"},
+    {"get /ok/a HTTP/1.1\r\n" HOST "\r\n", "400", "capitals"},
     {"GET /ok/SECRET/a HTTP/1.1\r\n" HOST "\r\n", "403", "Deny=api.test/ok/secret"},
     {"GET /ok/../no HTTP/1.1\r\n" HOST "\r\n", "400", "'..'"},
     {"GET /ok/%2e%2e/no HTTP/1.1\r\n" HOST "\r\n", "400", "'..'"},

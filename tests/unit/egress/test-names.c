@@ -142,7 +142,7 @@ static void test_a_hello_reads_the_same_however_split(void **state) {
 
 static void test_odd_hellos(void **state) {
     CLEANUP(buffer_clear) Buffer nameless = make_hello(NULL, 16384), odd = make_hello("a.testXb.test", 16384);
-    char name[256], *mark = memmem(odd.data, odd.size, "Xb.test", 7);
+    char name[256], *mark = memmem(must(odd.data), odd.size, "Xb.test", 7);
 
     assert_int_equal(hello_parse(nameless.data, nameless.size, name), 1);
     assert_string_equal(name, "");
