@@ -31,7 +31,7 @@ static int check(const PolicySource *source, bool as_json) {
     CLEANUP(strv_clear) Strv advice = {0};
 
     int r = policy_load(source, &policy);
-    if (r < 0)
+    if (r < 0 || (r = agent_check_schedule(&policy->agent)) < 0)
         return r;
 
     AUTO_JSON json_t *description = policy_describe(policy);

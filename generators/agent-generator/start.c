@@ -1,0 +1,112 @@
+/* unitbox-agent: what the generated services execute. `start NAME` becomes the `unitbox run` that the agent's
+ * file describes, and `check` reports every broken file. */
+
+#include <sched.h>
+#include <sys/pidfd.h>
+#include <sysexits.h>
+#include <syslog.h>
+#include <systemd/sd-daemon.h>
+#include <systemd/sd-journal.h>
+
+#include "agents.h"
+#include "base/alloc.h"
+#include "base/fail.h"
+#include "base/text.h"
+#include "run/outcome.h"
+#include "run/record.h"
+
+/* LogNamespace= diverts the journal's sockets by a mount. Only the two streams are meant to stay diverted. */
+static int enter_host(void) {
+    AUTO_CLOSE int init = pidfd_open(1, 0);
+
+    if (init < 0 || setns(init, CLONE_NEWNS) < 0)
+        return fail(errno, "cannot enter the host's mount namespace: %m");
+    return 0;
+}
+
+/* Nobody may be watching, and kept changes are never deleted unasked, so it is the agent that has to stop. */
+static int check_kept(const Policy *policy) {
+    AUTO_FREE char *prefix = xasprintf("%s-", policy->name);
+    AUTO_JSON json_t *kept = NULL;
+    uint64_t count = 0;
+    json_t *record;
+    size_t i;
+
+    if (!policy->agent.workspace || policy->filesystem.changes == CHANGES_DISCARD)
+        return 0;
+    int r = record_list(KEPT_DIR, &kept);
+    json_array_foreach (kept, i, record)
+        count += json_get_number(record, "caller") == 0 &&
+                 text_after(json_get_string(record, "run"), prefix) &&
+                 streq(json_get_string(record, "policy"), policy->name);
+    if (count >= policy->agent.kept_max)
+        return fail(EDQUOT,
+                    "the changes of %s of its runs wait (KeptChangesMax=%s); apply or discard those that "
+                    "`unitbox list` shows",
+                    format_number(count).text, format_number(policy->agent.kept_max).text);
+    return r;
+}
+
+static int become_run(const Policy *policy) {
+    const AgentPolicy *agent = &policy->agent;
+    AUTO_FREE char *path = agent_path(policy->name), *run = xasprintf("%s-%08x", policy->name, arc4random());
+    CLEANUP(strv_clear) Strv command = {0};
+
+    strv_split(&command, "unitbox run --pipe");
+    strv_take(&command, xasprintf("--policy=%s", path));
+    strv_take(&command, xasprintf("--unit=%s", run));
+    if (agent->workspace)
+        strv_take(&command, xasprintf("--workspace=%s", agent->workspace));
+    if (agent->tenant)
+        strv_take(&command, xasprintf("--tenant=%s", agent->tenant));
+    strv_add(&command, "--");
+    STRV_FOREACH (word, &agent->command)
+        strv_add(&command, word);
+
+    sd_notifyf(0, "STATUS=Run %s", run);
+    sd_journal_print(LOG_INFO, "Run %s; its output is in: journalctl --namespace=unitbox -u unitbox-agent-%s",
+                     run, policy->name);
+    execv(COMMAND_PATH, command.items);
+    return fail(errno, "cannot run " COMMAND_PATH ": %m");
+}
+
+static int start(const char *name) {
+    CLEANUP(policy_freep) Policy *policy = NULL;
+    int status = EXIT_UNITBOX;
+
+    if (enter_host() >= 0) {
+        if (agent_load(name, &policy) < 0 || check_kept(policy) < 0)
+            status = EX_CONFIG;
+        else
+            become_run(policy);
+    }
+    agent_report(name);
+    return status;
+}
+
+static int check(void) {
+    CLEANUP(strv_clear) Strv names = {0};
+    int status = EXIT_SUCCESS;
+
+    if (agents_list(&names) < 0) {
+        fprintf(stderr, "%s\n", failure_message());
+        return EX_CONFIG;
+    }
+    STRV_FOREACH (name, &names) {
+        CLEANUP(policy_freep) Policy *policy = NULL;
+        if (agent_load(name, &policy) < 0) {
+            agent_report(name);
+            status = EX_CONFIG;
+        }
+    }
+    return status;
+}
+
+int main(int argc, char **argv) {
+    if (argc == 3 && streq(argv[1], "start"))
+        return start(argv[2]);
+    if (argc == 2 && streq(argv[1], "check"))
+        return check();
+    fputs("usage: unitbox-agent start NAME | check\n", stderr);
+    return EX_USAGE;
+}
