@@ -153,7 +153,7 @@ static int journal_holds(const char *directory, const char *run, const char *eve
 }
 
 static int check_audit(Doctor *doctor) {
-    int r = trial(doctor, NULL, "! getent ahostsv4 doctor.example");
+    int r = trial(doctor, NULL, "! getent hosts doctor.example");
     if (r < 0)
         return r;
 
@@ -312,4 +312,4 @@ static int run(Call *call) {
     return healthy ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-const Verb verb_doctor = {"doctor", "", "Check this host by trial runs", 0, 0, .run = run};
+const Verb verb_doctor = {"doctor", "", "Check this host by trial runs", 0, 0, .for_root = true, .run = run};
