@@ -1,0 +1,22 @@
+# The manual is docs/. Each reference page there is also a man page.
+pages = {
+    'command.md': ['unitbox.1', 'run an agent in a sandbox, as a transient systemd unit'],
+    'policy.md': ['unitbox.policy.5', 'what a run may do'],
+    'agents.md': ['unitbox.agent.5', 'permanent and scheduled agents'],
+    'audit.md': ['unitbox.audit.7', 'the events and fields that runs leave in the journal'],
+    'broker.md': ['unitbox-broker.8', 'start agent runs for callers other than root'],
+    'generator.md': ['unitbox-agent-generator.8', 'make services and timers of agent files'],
+}
+
+lowdown = find_program('lowdown', required: get_option('man'))
+links = []
+foreach source, page : pages
+    links += source + '=' + page[0]
+endforeach
+foreach source, page : lowdown.found() ? pages : {}
+    custom_target(
+        input: '../docs' / source, output: page[0], capture: true,
+        command: [find_program('page.py'), lowdown, meson.project_version(), page, '@INPUT@', links],
+        install: true, install_dir: get_option('mandir') / 'man' + page[0].split('.')[-1],
+    )
+endforeach
