@@ -16,6 +16,7 @@ from machines.host import CHECKOUT, MachineError
 
 LOGS = CHECKOUT / "build/logs"
 STAGE_SECONDS = 30 * 60
+PACKAGE_TESTS = "tests/integration/test_package.py"
 NO_CONDA = "needs conda-forge"
 
 
@@ -73,19 +74,28 @@ def integration(machine, markers, name, selection):
                   report, tests)
 
 
+def packaged(kind, name, selection):
+    """A clean machine lacks what the other test modules import."""
+    chosen = [PACKAGE_TESTS if test.rstrip("/") == "tests/integration" else test for test in selection]
+    chosen = [test for test in chosen if test.startswith(PACKAGE_TESTS)]
+    return integration([f"--on={kind}"], "package", name, chosen) if chosen else Result()
+
+
 # The slowest come first, so that the others fill the time beside them.
 STAGES = {
     "vm": partial(integration, ["--on=vm"], "(controllers or everywhere) and not clients"),
-    "debian13": partial(integration, ["--on=debian13"], "not controllers and not clients"),
-    "debian12": partial(integration, [], "not controllers"),
-    "sanitize": partial(integration, ["--sanitize"], "not controllers and not clients"),
+    "debian13": partial(integration, ["--on=debian13"], "not package and not controllers and not clients"),
+    "debian12": partial(integration, [], "not package and not controllers"),
+    "sanitize": partial(integration, ["--sanitize"], "not package and not controllers and not clients"),
+    "clean13": partial(packaged, "clean13"),
+    "clean12": partial(packaged, "clean12"),
     "lint": lint,
     "fuzz": partial(meson_tests, Build("fuzz"), "--suite=fuzz"),
     "unit": partial(meson_tests, Build("debian12"), "--no-suite=fuzz"),
     "unit-sanitize": partial(meson_tests, Build("debian12", sanitize=True), "--no-suite=fuzz"),
     "unit-debian13": partial(meson_tests, Build("debian13"), "--no-suite=fuzz"),
 }
-MACHINES = ["vm", "debian13", "debian12", "sanitize"]
+MACHINES = ["vm", "debian13", "debian12", "sanitize", "clean13", "clean12"]
 
 
 def summary(counts):

@@ -4,7 +4,5 @@ install_data('unitbox.slice', 'unitbox-broker.socket', 'unitbox-sweep.timer', in
 foreach name : ['unitbox-broker.service', 'unitbox-sweep.service']
     configure_file(input: name + '.in', output: name, configuration: {'helperdir': helperdir}, install_dir: unitdir)
 endforeach
-install_symlink(
-    'unitbox-sweep.timer', pointing_to: '../unitbox-sweep.timer', install_dir: unitdir / 'timers.target.wants',
-)
 install_data('unitbox.catalog', install_dir: prefix / 'lib/systemd/catalog')
+meson.add_install_script('activate')

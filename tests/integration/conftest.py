@@ -38,6 +38,8 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("controllers") and machine.KIND != "vm":
         pytest.skip("needs cgroup controllers: tests/machine --on vm")
+    if item.get_closest_marker("package") and not machine.KIND.startswith("clean"):
+        pytest.skip("needs a machine without the product: tests/machine --on clean12")
     if item.get_closest_marker("clients") and machine.KIND != "debian12":
         pytest.skip("needs programs that only debian12 has")
 

@@ -9,7 +9,7 @@ import stat
 import subprocess
 from pathlib import Path
 
-from . import skeleton, trees, workdir
+from . import skeleton, workdir
 from .host import CHECKOUT, ENVIRONMENT, HERE, MachineError, call
 
 CLONE_NEWNS = 0x20000
@@ -67,14 +67,14 @@ def mount_clients(opt):
 
 
 def assemble(options, folder):
-    base, root = trees.base(options.kind), folder / "root"
+    base, root = skeleton.base_of(options.kind), folder / "root"
     root.mkdir()
     hide_mounts_from_host()
     if options.host_disk:
         call("mount", "--bind", root, root)
     else:
         mount_disk(folder / "disk", root)
-    skeleton.create(root, options)
+    skeleton.create(root, base, options)
     (root / "etc/unitbox").mkdir(exist_ok=True)
     shutil.copyfile(HERE / "no-controllers.policy", root / "etc/unitbox/defaults.policy")
     mount_usr(root, base)

@@ -4,7 +4,7 @@ import os
 import shutil
 import uuid
 
-from . import trees
+from . import package, trees
 from .build import Build
 from .host import HERE, call
 
@@ -41,8 +41,33 @@ FOLDERS = {
 }
 
 
-def create(root, options):
-    base = trees.base(options.kind)
+def base_of(kind):
+    if kind not in trees.CLEAN:
+        return trees.base(kind)
+    return trees.base(kind, package.dependencies(package.build(trees.CLEAN[kind])))
+
+
+def fill_clean(root, base, kind):
+    """The tree's own /etc and package database, and the package in /opt/package."""
+    call("cp", "--archive", "--parents", "etc", "var/lib/dpkg", "var/lib/systemd", root, cwd=base)
+    (root / "etc/resolv.conf").unlink(missing_ok=True)
+    shutil.copytree(package.build(trees.CLEAN[kind]), root / "opt/package")
+
+
+def fill(root, base, options):
+    taken = [path.relative_to(base) for name in BASE_ETC for path in (base / "etc").glob(name)]
+    call("cp", "--archive", "--parents", *taken, root, cwd=base)
+    for name in "passwd", "group":
+        shutil.copyfile(base / f"usr/share/base-passwd/{name}.master", root / "etc" / name)
+    # The vm runs Debian 12, so it needs no build of its own.
+    Build("debian12" if options.kind == "vm" else options.kind, options.sanitize).install(root)
+    for link in root.glob("usr/lib/systemd/system/unitbox-*.socket"):
+        wants = root / "etc/systemd/system/sockets.target.wants"
+        wants.mkdir(exist_ok=True)
+        (wants / link.name).symlink_to("/" / link.relative_to(root))
+
+
+def create(root, base, options):
     root.chmod(0o755)
     for mode, names in FOLDERS.items():
         for name in names.split():
@@ -52,12 +77,11 @@ def create(root, options):
         (root / name).symlink_to(f"usr/{name}")
 
     etc = root / "etc"
-    taken = [path.relative_to(base) for name in BASE_ETC for path in (base / "etc").glob(name)]
-    call("cp", "--archive", "--parents", *taken, root, cwd=base)
+    if options.kind in trees.CLEAN:
+        fill_clean(root, base, options.kind)
+    else:
+        fill(root, base, options)
     shutil.copytree(HERE / "etc", etc, dirs_exist_ok=True, copy_function=shutil.copyfile)
-    for name in "passwd", "group":
-        master = (base / f"usr/share/base-passwd/{name}.master").read_text()
-        (etc / name).write_text(master)
     (etc / "machine-id").write_text(uuid.uuid4().hex + "\n")
     for unit in MASKED:
         os.symlink("/dev/null", etc / "systemd/system" / unit)
@@ -66,8 +90,6 @@ def create(root, options):
             drop_ins = etc / f"systemd/system/unitbox-{helper}-.service.d"
             drop_ins.mkdir()
             shutil.copyfile(HERE / "sanitize.conf", drop_ins / "sanitize.conf")
-    # The vm runs Debian 12, so it needs no build of its own.
-    Build("debian12" if options.kind == "vm" else options.kind, options.sanitize).install(root)
 
 
 def command(options):

@@ -1,4 +1,4 @@
-"""Debian trees for the debian13 and vm machines, kept by package list for all checkouts."""
+"""Debian trees for all machines but debian12, kept by package list for all checkouts."""
 
 import hashlib
 import os
@@ -9,17 +9,19 @@ from pathlib import Path
 
 from .host import CACHE, CHECKOUT, MachineError, call, locked
 
-SUITES = {"debian13": "trixie", "vm": "bookworm"}
+SUITES = {"debian13": "trixie", "vm": "bookworm", "clean12": "bookworm", "clean13": "trixie"}
+# These lack the product. Each has its Debian package instead, as built on the system named.
+CLEAN = {"clean12": "debian12", "clean13": "debian13"}
 UNUSED_SECONDS = 24 * 3600
 
 
 def packages(kind):
-    """A line of a list is a package, then the machines that get it; none means all."""
+    """A line of a list is a package, then the machines that get it; none means all but the clean ones."""
     found = set()
     for path in (CHECKOUT / "tests/packages").glob("*.apt"):
         for line in path.read_text().splitlines():
             words = line.partition("#")[0].split()
-            if len(words) == 1 or kind in words[1:]:
+            if (len(words) == 1 and kind not in CLEAN) or kind in words[1:]:
                 found.add(words[0])
     return sorted(found)
 
@@ -32,11 +34,11 @@ def mirror():
     return found[0]
 
 
-def bootstrap(kind, tree):
+def bootstrap(kind, tree, wanted):
     transport = call("apt-config", "dump", "Acquire::http", "Acquire::https").splitlines()
     # The caller's variables may name a proxy. The vm's kernel needs no initrd.
     call("unshare", "--mount", "mmdebstrap", "--mode=root", "--variant=apt",
-         f"--include={','.join(packages(kind))}", "--dpkgopt=force-unsafe-io",
+         f"--include={','.join(wanted)}", "--dpkgopt=force-unsafe-io",
          "--dpkgopt=path-exclude=/usr/share/doc/*", "--dpkgopt=path-exclude=/usr/share/locale/*",
          *[f"--aptopt={line}" for line in transport],
          SUITES[kind], tree, f"deb {mirror()} {SUITES[kind]} main",
@@ -58,11 +60,12 @@ def remove_unused(kind):
             shutil.rmtree(stamp.parent)
 
 
-def base(kind):
+def base(kind, extra=()):
     """The folder whose /usr a machine of this kind gets."""
     if kind not in SUITES:
         return Path("/")
-    key = hashlib.sha256(" ".join(packages(kind)).encode()).hexdigest()[:16]
+    wanted = sorted({*packages(kind), *extra})
+    key = hashlib.sha256(" ".join(wanted).encode()).hexdigest()[:16]
     folder = CACHE / f"{kind}-{key}"
     stamp = folder / ".complete"
     with locked(CACHE / kind):
@@ -71,7 +74,7 @@ def base(kind):
             remove_unused(kind)
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
-            bootstrap(kind, folder / "tree")
+            bootstrap(kind, folder / "tree", wanted)
             if kind == "vm":
                 pack(folder)
         stamp.touch()

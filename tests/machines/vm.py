@@ -24,7 +24,7 @@ KERNEL_ARGUMENTS = (
 def make_disk(options, folder, terminal):
     root = folder / "root"
     root.mkdir()
-    skeleton.create(root, options)
+    skeleton.create(root, trees.base("vm"), options)
     shutil.copytree(CHECKOUT, root / "src", symlinks=True, dirs_exist_ok=True,
                     ignore=lambda path, _: ["build", ".git"] if path == str(CHECKOUT) else [])
     shutil.copyfile(HERE / "command.service", root / "etc/systemd/system/command.service")
