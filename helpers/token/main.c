@@ -162,13 +162,15 @@ int main(int argc, char **argv) {
     /* No core dump, and no way in for a program of Type=exec, which has the same user. */
     prctl(PR_SET_DUMPABLE, 0);
     signal(SIGPIPE, SIG_IGN);
+
+    CLEANUP(office_clear) Office office;
+    int r = office_init(&office, recovering ? "token-stop" : "token");
+
+    /* Not earlier: a pooled helper may be stopped while it waits for its orders. */
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGINT);
     sigprocmask(SIG_BLOCK, &signals, NULL);
-
-    CLEANUP(office_clear) Office office;
-    int r = office_init(&office, recovering ? "token-stop" : "token");
     if (r >= 0)
         r = keep(&office, recovering, &signals);
     r = report(&office, r);

@@ -2,10 +2,10 @@
 
 #include <ctype.h>
 #include <openssl/evp.h>
-#include <stdio.h>
 
 #include "base/alloc.h"
 #include "base/text.h"
+#include "rules/path.h"
 
 static char *encode(const void *bytes, size_t size) {
     char *encoded = xcalloc(size / 3 + 2, 4);
@@ -39,14 +39,8 @@ char *base64_decode(const char *encoded) {
 }
 
 char *percent_encode(const char *text, const char *keep) {
-    char *encoded = xcalloc(strlen(text) + 1, 3), *end = encoded;
-
-    for (; *text; text++)
-        if (isalnum((unsigned char)*text) || strchr("-._~", *text) || strchr(keep, *text))
-            *end++ = *text;
-        else
-            end += snprintf(end, 4, "%%%02X", (unsigned char)*text);
-    return encoded;
+    AUTO_FREE char *plain = xasprintf(ASCII_LETTERS ASCII_DIGITS "-._~%s", keep);
+    return percent_escape(text, plain);
 }
 
 char *percent_decode(const char *encoded, size_t length, char plus) {

@@ -1,5 +1,6 @@
 #include "run/helper.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <sys/socket.h>
 
@@ -7,11 +8,28 @@
 #include "base/fail.h"
 #include "base/text.h"
 
+/* systemd follows SIGTERM with SIGCONT. If that comes while LeakSanitizer stops the exiting process, it
+ * cancels the stop and the check never ends. So a sanitizer build holds the signal, and takes it before it
+ * exits. */
+static void outwait_sigcont(bool exiting) {
+#ifdef __SANITIZE_ADDRESS__
+    sigset_t signals;
+
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGCONT);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    if (exiting)
+        sigtimedwait(&signals, NULL, &(struct timespec){.tv_nsec = 200000000});
+#endif
+}
+
 static int init(Helper *helper, const char *name, int flags) {
     *helper = (Helper){.status_fd = -1, .tokens_fd = -1};
+    outwait_sigcont(false);
 
-    /* There is one parcel, so a helper that is started a second time stops here. */
-    if (channel_receive(STDIN_FILENO, &helper->parcel, flags | MSG_DONTWAIT) <= 0)
+    /* Only a pooled helper has to wait. There is one parcel, so one that is started a second time stops here.
+     */
+    if (channel_receive(STDIN_FILENO, &helper->parcel, flags) <= 0)
         return fail(ENOMSG, "no orders on standard input; only `unitbox run` starts this program");
     helper->status_fd = message_take_fd(&helper->parcel, "status");
     helper->tokens_fd = message_take_fd(&helper->parcel, "tokens");
@@ -38,6 +56,7 @@ void helper_deinit(Helper *helper) {
     audit_free(TAKE(helper->audit));
     closep(&helper->tokens_fd);
     closep(&helper->status_fd);
+    outwait_sigcont(true);
 }
 
 int helper_report_ready(Helper *helper, json_t *environment) {
