@@ -5,6 +5,8 @@ pages = {
     'agents.md': ['unitbox.agent.5', 'permanent and scheduled agents'],
     'audit.md': ['unitbox.audit.7', 'the events and fields that runs leave in the journal'],
     'broker.md': ['unitbox-broker.8', 'start agent runs for callers other than root'],
+    'credentials.md': ['unitbox.credentials.7', 'tokens that the agent uses and never holds'],
+    'files.md': ['unitbox.files.7', 'workspaces, kept changes, base images and caches'],
     'generator.md': ['unitbox-agent-generator.8', 'make services and timers of agent files'],
 }
 

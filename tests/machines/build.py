@@ -1,5 +1,6 @@
 """The checkout's builds, each in a folder under build/."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -35,7 +36,7 @@ class Build:
                 self.folder.mkdir()
                 call(*setup)
                 stamp.write_text(str(setup))
-            call(*self.command("ninja", "-C", self.path))
+            call(*self.command("ninja", "-C", self.path, *self._targets()))
 
     def install(self, root):
         self.compile()
@@ -43,6 +44,13 @@ class Build:
         with locked(self.folder):
             call(*self.command("meson", "install", "-C", self.path, "--no-rebuild", "--destdir", destination,
                                mnt=root))
+
+    def _targets(self):
+        """Empty for all."""
+        if self._system != "fuzz":
+            return []
+        listing = call(*self.command("ninja", "-C", self.path, "-t", "targets", "all"))
+        return re.findall(r"^(tests/fuzz/\S*): c_LINKER$", listing, re.M)
 
     def _setup(self):
         setup = ["meson", "setup", "--prefix=/usr", "--werror", self.path, self._source]

@@ -60,7 +60,7 @@ def mount_dev(dev):
 
 
 def mount_clients(opt):
-    for name in "npm", "conda":
+    for name in "npm", "conda", "npm-bench":
         if (CHECKOUT / "build" / name).exists():
             (opt / name).mkdir()
             call("mount", "--bind", "-o", "ro", CHECKOUT / "build" / name, opt / name)

@@ -27,7 +27,8 @@ def fingerprint():
 def clone(source):
     """A clone, with what has not been committed yet laid over it."""
     call(*GIT, "clone", "--quiet", "--no-hardlinks", CHECKOUT, source)
-    for name in listed("diff", "--name-only", "--no-renames", "HEAD") + listed("ls-files", "-o", "--exclude-standard"):
+    changed = listed("diff", "--name-only", "--no-renames", "HEAD")
+    for name in changed + listed("ls-files", "--others", "--exclude-standard"):
         (source / name).unlink(missing_ok=True)
         if os.path.lexists(CHECKOUT / name):
             (source / name).parent.mkdir(parents=True, exist_ok=True)

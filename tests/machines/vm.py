@@ -30,16 +30,19 @@ def make_disk(options, folder, terminal):
     shutil.copyfile(HERE / "command.service", root / "etc/systemd/system/command.service")
     request = {"command": skeleton.command(options), "terminal": terminal}
     (root / relay.REQUEST).write_text(json.dumps(request))
-    call(*skeleton.MAKE_DISK, "-d", root, folder / "disk", skeleton.DISK_SIZE)
+    journal = ["-O", "has_journal", "-J", "size=32"] if options.reboots else []
+    call(*skeleton.MAKE_DISK, *journal, "-d", root, folder / "disk", skeleton.DISK_SIZE)
 
 
-def start_qemu(folder, port):
+def start_qemu(folder, port, reboots):
     cached = trees.base("vm").parent
     # The kernel has NVMe and ext4 built in, so it needs no initrd.
     command = [
-        "qemu-system-x86_64", "-accel", "tcg", "-smp", "2", "-m", "3G", "-nodefaults", "-no-reboot",
+        "qemu-system-x86_64", "-accel", "tcg", "-smp", "2", "-m", "3G", "-nodefaults",
+        *([] if reboots else ["-no-reboot"]),
         "-nic", "none", "-display", "none", "-serial", f"file:{folder}/console",
-        "-kernel", cached / "kernel", "-append", KERNEL_ARGUMENTS,
+        "-kernel", cached / "kernel",
+        "-append", KERNEL_ARGUMENTS.replace("nobarrier,", "") if reboots else KERNEL_ARGUMENTS,
         "-drive", f"id=image,file={cached}/image,format=raw,if=none,snapshot=on",
         "-drive", f"id=disk,file={folder}/disk,format=raw,if=none,cache=unsafe",
         "-device", "nvme,serial=machine",
@@ -79,7 +82,7 @@ def run(options, folder):
     make_disk(options, folder, terminal)
     ours, theirs = socket.socketpair()
     with theirs:
-        start_qemu(folder, theirs.fileno())
+        start_qemu(folder, theirs.fileno(), options.reboots)
     if select.select([ours], [], [], BOOT_SECONDS)[0]:
         with raw_terminal() if terminal else contextlib.nullcontext():
             if (status := converse(relay.Port(ours.fileno()))) is not None:
