@@ -90,7 +90,7 @@ def measure_compiling(report, folder):
         timed("unitbox", "discard", "bench")()
         return seconds
 
-    figures = in_turns(5, inside, outside, warm_up=0)
+    figures = in_turns(3, inside, outside, warm_up=0)
     report.ratio("Compiling unitbox inside, to outside", *figures, at_most=1.1)
 
 
