@@ -95,7 +95,7 @@ typedef struct Walk {
 
 static int visit_name(const struct dirent64 *item, void *context) {
     Walk *walk = context;
-    FileState state = {.mode = DTTOIF(item->d_type)};
+    FileState state = {.mode = item->d_type == DT_DIR ? S_IFDIR : 0};
 
     snprintf(walk->name, NAME_MAX + 1, "%s", item->d_name);
     int r = item->d_type == DT_UNKNOWN ? tree_stat(walk->fd, item->d_name, &state) : 0;

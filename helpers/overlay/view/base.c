@@ -71,7 +71,7 @@ static int show_read_only(View *view, const char *path) {
         return fail(errno, "cannot open %s: %m", path);
     if (!streq(real, path))
         view_add_link(view, path, real);
-    return show(view, real, (Showing){.masked = view->stage->policy->filesystem.hide.count > 0});
+    return show(view, real, (Showing){.masked = view_hides(view)});
 }
 
 static void copy_links_into_usr(View *view) {
@@ -92,6 +92,15 @@ int view_add_usr(View *view, const Agent *writer) {
     return show(view, "/usr", (Showing){.writer = writer});
 }
 
+int view_add_read_only(View *view) {
+    STRV_FOREACH (path, &view->stage->policy->filesystem.read_only) {
+        int r = show_read_only(view, path);
+        if (r < 0)
+            return fail_context(r, "ReadOnly=");
+    }
+    return 0;
+}
+
 int view_add_base(View *view) {
     static const char cpus[] = "/sys/devices/system/cpu";
 
@@ -101,8 +110,5 @@ int view_add_base(View *view) {
         (r = view_add(view, mount_clone(AT_FDCWD, cpus, false, MOUNT_READ_ONLY), cpus)) < 0)
         return r;
 
-    STRV_FOREACH (path, &view->stage->policy->filesystem.read_only)
-        if ((r = show_read_only(view, path)) < 0)
-            return fail_context(r, "ReadOnly=");
-    return 0;
+    return view_hides(view) ? 0 : view_add_read_only(view);
 }

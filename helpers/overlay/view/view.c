@@ -62,10 +62,10 @@ int view_list_submounts(const char *path, Strv *ret) {
 
 int view_init(View *view, const Stage *stage, int scratch_mount_fd) {
     *view = (View){.stage = stage, .root_fd = -1, .staging_fd = -1, .scratch_fd = -1, .empty_fd = -1};
-    view->caller = caller_from_json(stage->record);
 
-    /* From here on nothing that is mounted can show in the host's table. */
-    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+    /* From here on nothing that is mounted can show in the host's table. The host's own mounts still
+     * arrive, for a stage that waits in a pool. */
+    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0)
         return fail(errno, "cannot make a mount namespace: %m");
 
     AUTO_CLOSE int target = open_resolved(AT_FDCWD, SKELETON_DIR, O_PATH, 0);
@@ -102,10 +102,13 @@ static int add_cgroup(View *view, const Agent *agent) {
 int view_add_agent(View *view, const Agent *agent) {
     bool writable_usr = view_is_on_host(view) && view->stage->policy->filesystem.writable_base;
 
+    view->caller = caller_from_json(view->stage->record);
+
     int r = view_add_accounts(view, agent);
-    if (r < 0 || (writable_usr && (r = view_add_usr(view, agent)) < 0) ||
-        (r = view_make_root(view, agent)) < 0 || (r = add_home(view, agent)) < 0 ||
-        (r = add_cgroup(view, agent)) < 0 || (r = view_add_caches(view, agent)) < 0)
+    if (r < 0 || (view_hides(view) && (r = view_add_read_only(view)) < 0) ||
+        (writable_usr && (r = view_add_usr(view, agent)) < 0) || (r = view_make_root(view, agent)) < 0 ||
+        (r = add_home(view, agent)) < 0 || (r = add_cgroup(view, agent)) < 0 ||
+        (r = view_add_caches(view, agent)) < 0)
         return r;
     return json_get_string(view->stage->record, "workspace") ? view_add_workspace(view, agent) : 0;
 }

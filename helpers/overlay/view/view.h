@@ -60,6 +60,13 @@ int view_make_writable(View *view, int folder_fd, const Agent *agent);
 /* Puts the base, if it is not the host's as it is, below the made-up files. They are complete by then. */
 int view_make_root(View *view, const Agent *agent);
 
+/* Under Hide= it waits for the run, since the patterns are matched against what is there at that time. */
+int view_add_read_only(View *view);
+
+static inline bool view_hides(const View *view) {
+    return view->stage->policy->filesystem.hide.count > 0;
+}
+
 static inline bool view_is_on_host(const View *view) {
     return !view->stage->policy->filesystem.base;
 }
