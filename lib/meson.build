@@ -12,7 +12,7 @@ subdir('run')
 subdir('service')
 
 lib_includes = include_directories('.', '..')
-lib_dependencies = [libsystemd, jansson, libcrypto]
+lib_dependencies = [libsystemd, jansson, libcrypto, dependency('threads')]
 lib = declare_dependency(
     link_with: static_library(
         'unitbox', lib_sources, include_directories: lib_includes, dependencies: lib_dependencies,

@@ -5,6 +5,8 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <systemd/sd-daemon.h>
@@ -12,6 +14,8 @@
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "connection.h"
+#include "keeper.h"
+#include "run/warm-up.h"
 
 #define CONNECTIONS_MAX 256 /* of one user */
 
@@ -22,15 +26,20 @@ typedef struct Worker {
 
 typedef struct Broker {
     int listener;
+    pid_t keeper;
     Worker *workers;
     size_t count;
 } Broker;
 
 static void reap(Broker *broker) {
-    for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;)
+    for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;) {
+        /* The next connection starts both again. */
+        if (pid == broker->keeper)
+            exit(EXIT_FAILURE);
         for (size_t i = 0; i < broker->count; i++)
             if (broker->workers[i].pid == pid)
                 broker->workers[i] = broker->workers[--broker->count];
+    }
 }
 
 static int admit(Broker *broker, int fd, const sigset_t *usual) {
@@ -53,10 +62,29 @@ static int admit(Broker *broker, int fd, const sigset_t *usual) {
         signal(SIGCHLD, SIG_DFL);
         sigprocmask(SIG_SETMASK, usual, NULL);
         connection_serve(fd, &caller, method_run);
+        warm_up_wait();
         _exit(EXIT_SUCCESS);
     }
     *ARRAY_APPEND(broker->workers, broker->count) = (Worker){pid, caller.uid};
     return 0;
+}
+
+static pid_t start_keeper(int pool_listener, int other_fd) {
+    pid_t parent = getpid(), pid = fork();
+    struct rlimit files;
+
+    if (pid != 0) {
+        close(pool_listener);
+        return pid;
+    }
+    close(other_fd);
+    /* Unlike a call that is under way, it must not outlive the service. */
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
+        _exit(EXIT_FAILURE);
+    prctl(PR_SET_NAME, "unitbox-pools");
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    keeper_run(pool_listener);
 }
 
 static void interrupt(int number) {
@@ -66,8 +94,14 @@ int main(void) {
     Broker broker = {SD_LISTEN_FDS_START};
     sigset_t children, usual;
 
-    if (sd_listen_fds(true) != 1) {
+    if (sd_listen_fds(true) != 2) {
         fputs("unitbox-broker is started by unitbox-broker.socket\n", stderr);
+        return EXIT_FAILURE;
+    }
+
+    broker.keeper = start_keeper(SD_LISTEN_FDS_START + 1, broker.listener);
+    if (broker.keeper < 0) {
+        perror("cannot start the keeper of the pools");
         return EXIT_FAILURE;
     }
 

@@ -9,6 +9,6 @@ endforeach
 broker_connection = declare_dependency(
     sources: [files('connection.c'), interfaces],
     include_directories: include_directories('.'),
-    dependencies: [lib, dependency('threads')],
+    dependencies: lib,
 )
-executable('unitbox-broker', 'main.c', dependencies: broker_connection, install: true, install_dir: helperdir)
+executable('unitbox-broker', 'keeper.c', 'main.c', dependencies: broker_connection, install: true, install_dir: helperdir)

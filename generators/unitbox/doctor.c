@@ -79,11 +79,11 @@ static int trial(Doctor *doctor, const char *const *options, const char *script)
 }
 
 static int check_systemd(Doctor *doctor) {
-    AUTO_BUS sd_bus *bus = NULL;
+    AUTO_MANAGER manager = {0};
     unsigned version;
 
-    int r = manager_connect(&bus);
-    if (r >= 0 && (r = manager_get_version(bus, &version)) >= 0)
+    int r = manager_get_version(&manager, &version);
+    if (r >= 0)
         doctor->finding = xasprintf("version %u", version);
     return r;
 }
@@ -176,14 +176,14 @@ static int check_nesting(Doctor *doctor) {
 }
 
 static int check_units(Doctor *doctor) {
-    AUTO_BUS sd_bus *bus = NULL;
+    AUTO_MANAGER manager = {0};
 
     doctor->optional = true;
-    int r = manager_connect(&bus);
+    int r = 0;
     for (const char *const *unit = WORDS("unitbox-broker.socket", "unitbox-sweep.timer"); r >= 0 && *unit;
          unit++) {
         AUTO_FREE char *state = NULL;
-        if ((r = manager_get_string(bus, *unit, "Unit", "ActiveState", &state)) >= 0 &&
+        if ((r = manager_get_string(&manager, *unit, "Unit", "ActiveState", &state)) >= 0 &&
             !streq(state, "active"))
             return fail(ENOENT, "%s is %s", *unit, state);
     }

@@ -39,28 +39,28 @@ static Ending read_exit(void) {
     return (Ending){.status = EXIT_SIGNAL(signal_by_name(status)), .signal = signal_by_name(status)};
 }
 
-static int read_stop(sd_bus *bus, const char *run, Ending *ending) {
+static int read_stop(Manager *manager, const char *run, Ending *ending) {
     AUTO_FREE char *unit = plan_unit_name("run", run, "service");
     uint64_t left_active, exited, entered_active;
 
-    int r = manager_get_number(bus, unit, "Unit", "ActiveExitTimestampMonotonic", &left_active);
+    int r = manager_get_number(manager, unit, "Unit", "ActiveExitTimestampMonotonic", &left_active);
     if (r < 0 || left_active == 0 ||
-        (r = manager_get_number(bus, unit, "Service", "ExecMainExitTimestampMonotonic", &exited)) < 0)
+        (r = manager_get_number(manager, unit, "Service", "ExecMainExitTimestampMonotonic", &exited)) < 0)
         return r;
     ending->stopped = left_active < exited;
     if (ending->stopped &&
-        (r = manager_get_number(bus, unit, "Unit", "ActiveEnterTimestampMonotonic", &entered_active)) >= 0)
+        (r = manager_get_number(manager, unit, "Unit", "ActiveEnterTimestampMonotonic", &entered_active)) >= 0)
         ending->active_for = left_active - entered_active;
     return r;
 }
 
 /* A helper that systemd could not even start has made no report, but its end stops the run. */
-static char *find_failed_helper(sd_bus *bus, const char *run) {
+static char *find_failed_helper(Manager *manager, const char *run) {
     for (const HelperKind *kind = helper_kinds; kind->name; kind++) {
         AUTO_FREE char *unit = plan_unit_name(kind->name, run, "service"), *result = NULL;
 
         /* "signal" may be no more than the stop reaching a helper that had only just begun. */
-        if (manager_get_string(bus, unit, "Service", "Result", &result) >= 0 && !streq(result, "success") &&
+        if (manager_get_string(manager, unit, "Service", "Result", &result) >= 0 && !streq(result, "success") &&
             !streq(result, "signal"))
             return xasprintf("its %s failed; see journalctl -u %s", kind->title, unit);
     }
@@ -110,15 +110,15 @@ static void set_outcome(Stage *stage, const json_t *word, const char *reported_f
     bool started = json_get_boolean(word, "started") && !outcome_is(word, CAUSE_NOT_STARTED);
     json_t *record = stage->record;
     Ending ending = read_exit();
-    AUTO_BUS sd_bus *bus = NULL;
+    AUTO_MANAGER manager = {0};
 
-    if (manager_connect(&bus) < 0 || read_stop(bus, run, &ending) < 0) {
+    if (read_stop(&manager, run, &ending) < 0) {
         outcome_set(record, CAUSE_LOST, EXIT_UNITBOX, "%s", failure_message());
         return;
     }
 
     AUTO_FREE char *found =
-        !reported_failure && (ending.stopped || !started) ? find_failed_helper(bus, run) : NULL;
+        !reported_failure && (ending.stopped || !started) ? find_failed_helper(&manager, run) : NULL;
     const char *helper_failure = reported_failure ? reported_failure : found;
 
     if (!started)

@@ -1,6 +1,8 @@
 /* unitbox-finish: the root stage that systemd runs however the run ended, once all its processes are dead. It
  * is the one way out: nothing under the agent's user reports on a run. */
 
+#include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <systemd/sd-daemon.h>
@@ -11,10 +13,10 @@
 #include "finish.h"
 #include "run/outcome.h"
 #include "run/output.h"
+#include "run/record.h"
 
-static void drain_output(Stage *stage, Shelf *shelf) {
-    AUTO_CLOSE int output = message_take_fd(&stage->parcel, "output"),
-                   journal = shelf_take_fd(shelf, "journal");
+static void drain_output(Shelf *shelf) {
+    AUTO_CLOSE int output = shelf_take_fd(shelf, "output"), journal = shelf_take_fd(shelf, "journal");
     uint64_t cost = 0;
 
     while (output >= 0 && journal >= 0 && output_move(output, journal, &cost) > 0)
@@ -25,7 +27,11 @@ static int finish(Stage *stage) {
     CLEANUP(shelf_clear) Shelf shelf;
 
     shelf_collect(&shelf);
-    drain_output(stage, &shelf);
+    if (stage_is_standby(stage)) {
+        live_file_remove(json_get_string(stage->record, "invocation"));
+        return 0;
+    }
+    drain_output(&shelf);
 
     AUTO_FREE char *helper_failure = helpers_finish(stage, &shelf);
     cause_decide(stage, &shelf, helper_failure);
@@ -42,14 +48,34 @@ static int finish(Stage *stage) {
     return r;
 }
 
+/* The unit's stop time-out is the agent's few seconds of grace; sealing may take far longer. */
+static void ask_for_time(void) {
+    sd_notify(false, "EXTEND_TIMEOUT_USEC=3600000000");
+}
+
+/* A daemon-reload forgets the time that was asked for. systemd then sends SIGTERM, and waits once more. */
+static void *ask_again_at_sigterm(void *signals) {
+    for (int number; sigwait(signals, &number) == 0;)
+        ask_for_time();
+    return NULL;
+}
+
 int main(void) {
     CLEANUP(stage_deinit) Stage stage;
+    static sigset_t signals;
+    pthread_t thread;
 
-    /* The unit's stop time-out is the agent's few seconds of grace; sealing may take far longer. */
-    sd_notify(true, "EXTEND_TIMEOUT_USEC=3600000000");
+    sigaddset(&signals, SIGTERM);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    ask_for_time();
 
-    if (stage_init(&stage, "finish", 0) >= 0 && finish(&stage) >= 0)
-        return EXIT_SUCCESS;
+    /* The thread comes second, since a process with two cannot change its mount namespace. */
+    if (stage_init(&stage, "finish", 0) >= 0) {
+        if (pthread_create(&thread, NULL, ask_again_at_sigterm, &signals) == 0)
+            pthread_detach(thread);
+        if (finish(&stage) >= 0)
+            return EXIT_SUCCESS;
+    }
 
     AUTO_FREE char *message = text_escape(failure_message());
     fprintf(stderr, "%s\n", message);

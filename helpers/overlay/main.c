@@ -82,22 +82,33 @@ static int audit_start(const Stage *stage) {
 /* All that needs nothing of the main process, done while systemd is setting that up. */
 static int build(Setup *setup) {
     const Policy *policy = setup->stage.policy;
-    bool kept =
-        json_get_string(setup->stage.record, "workspace") && policy->filesystem.changes != CHANGES_DISCARD;
-    AUTO_JSON json_t *files = NULL;
+    bool kept = (stage_is_standby(&setup->stage) || json_get_string(setup->stage.record, "workspace")) &&
+                policy->filesystem.changes != CHANGES_DISCARD;
 
     int r = verify_own_network();
     if (r < 0 || (r = network_capture()) < 0 ||
         (r = scratch_create(&setup->scratch, policy->limits.scratch_max, kept)) < 0 ||
-        (r = view_init(&setup->view, &setup->stage, setup->scratch.mount_fd)) < 0 ||
-        (r = view_add_base(&setup->view)) < 0 ||
-        (r = await(setup, setup->caller_fd, "launcher", &setup->orders)) < 0)
+        (r = view_init(&setup->view, &setup->stage, setup->scratch.mount_fd)) < 0)
         return r;
+    return view_add_base(&setup->view);
+}
+
+static int take_orders(Setup *setup) {
+    AUTO_JSON json_t *files = NULL;
+    bool claimed = stage_is_standby(&setup->stage);
+
+    int r = await(setup, setup->caller_fd, "launcher", &setup->orders);
+    if (r < 0 ||
+        (claimed && ((r = stage_reread(&setup->stage, "start")) < 0 || (r = audit_start(&setup->stage)) < 0)))
+        return r;
+
+    caller_clear(&setup->view.caller);
+    setup->view.caller = caller_from_json(setup->stage.record);
 
     /* The launcher's parcel for the proxy is in place by now, and the listeners go behind it. */
     AUTO_CLOSE int to_proxy = message_take_fd(&setup->stage.parcel, "to_proxy");
-    setup->demand_fd =
-        network_listen(&policy->network, json_get_string(setup->stage.record, "invocation"), to_proxy);
+    setup->demand_fd = network_listen(&setup->stage.policy->network,
+                                      json_get_string(setup->stage.record, "invocation"), to_proxy);
     if (setup->demand_fd < 0)
         return setup->demand_fd;
 
@@ -119,7 +130,8 @@ static int confine(Setup *setup) {
     if ((r = verify_agent(agent, setup->stage.policy)) < 0 ||
         (r = verify_limits(agent, &setup->stage.policy->limits)) < 0 ||
         (r = view_add_agent(&setup->view, agent)) < 0 || (r = view_enter(&setup->view, agent)) < 0 ||
-        (r = streams_open(&setup->streams, &setup->stage, agent)) < 0)
+        (r = streams_open(&setup->streams, json_object_get(setup->stage.live, "terminal"), &setup->orders,
+                          agent)) < 0)
         return r;
     return stage_enter_host(&setup->stage);
 }
@@ -142,7 +154,7 @@ static int await_helpers(Setup *setup) {
 
 static int release(Setup *setup) {
     const char *workspace = json_get_string(setup->stage.record, "workspace");
-    AUTO_CLOSE int output = message_take_fd(&setup->stage.parcel, "output");
+    AUTO_CLOSE int output = message_take_fd(&setup->orders, "output");
     AUTO_CLOSE int command = message_take_fd(&setup->orders, "command");
     AUTO_CLOSE int environment = message_take_fd(&setup->orders, "environment");
     const int *streams = setup->streams.fds;
@@ -156,9 +168,11 @@ static int release(Setup *setup) {
                        (json_int_t)setup->agent.gid));
     int r = monitor_start(&monitor);
     if (r < 0 ||
-        (r = stage_shelve(
-             &setup->stage, started,
-             (NamedFd[]){{"scratch", setup->scratch.mount_fd}, {"demand", setup->demand_fd}, {NULL}})) < 0 ||
+        (r = stage_shelve(&setup->stage, started,
+                          (NamedFd[]){{"scratch", setup->scratch.mount_fd},
+                                      {"demand", setup->demand_fd},
+                                      {"output", output},
+                                      {NULL}})) < 0 ||
         (r = channel_send(setup->caller_fd, started,
                           (NamedFd[]){{"terminal", setup->streams.master_fd}, {NULL}}, 0)) < 0)
         return r;
@@ -184,8 +198,9 @@ static int run(Setup *setup) {
     setup->caller_fd = message_take_fd(&setup->stage.parcel, "caller");
     setup->init_fd = message_take_fd(&setup->stage.parcel, "overlay");
 
-    if (r < 0 || (r = audit_start(&setup->stage)) < 0 || (r = open_agent(&setup->agent)) < 0 ||
-        (r = build(setup)) < 0 || (r = confine(setup)) < 0 || (r = await_helpers(setup)) < 0)
+    if (r < 0 || (!stage_is_standby(&setup->stage) && (r = audit_start(&setup->stage)) < 0) ||
+        (r = open_agent(&setup->agent)) < 0 || (r = build(setup)) < 0 || (r = take_orders(setup)) < 0 ||
+        (r = confine(setup)) < 0 || (r = await_helpers(setup)) < 0)
         return r;
     return release(setup);
 }
@@ -214,6 +229,12 @@ int main(void) {
     int r = run(&setup);
     if (r < 0)
         report_failure(&setup, r);
+    /* So that the pool hands it out no more. */
+    if (r < 0 && stage_is_standby(&setup.stage))
+        shutdown(setup.caller_fd, SHUT_WR);
+    /* The usual end of a sandbox that was never claimed, which systemd should not log as a failure. */
+    bool retired = r == -EPIPE && stage_is_standby(&setup.stage) &&
+                   pidfd_send_signal(setup.agent.pidfd, SIGTERM, NULL, 0) == 0;
 
     json_decref(setup.go);
     message_clear(&setup.orders);
@@ -222,5 +243,5 @@ int main(void) {
     scratch_clear(&setup.scratch);
     free(setup.agent.cgroup);
     stage_deinit(&setup.stage);
-    return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+    return r < 0 && !retired ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -24,14 +24,13 @@ static int open_terminal(AgentStreams *streams, const json_t *terminal) {
     return 0;
 }
 
-int streams_open(AgentStreams *streams, Stage *stage, const Agent *agent) {
+int streams_open(AgentStreams *streams, const json_t *terminal, Message *orders, const Agent *agent) {
     static const char *const names[] = {"stdin", "stdout", "stderr"};
-    const json_t *terminal = json_object_get(stage->live, "terminal");
 
     int r = terminal ? open_terminal(streams, terminal) : 0;
     for (size_t i = 0; r >= 0 && i < ELEMENTS(names); i++) {
         if (!terminal)
-            streams->fds[i] = message_take_fd(&stage->parcel, names[i]);
+            streams->fds[i] = message_take_fd(orders, names[i]);
         if (fchown(streams->fds[i], agent->uid, agent->gid) < 0)
             r = fail(errno, "cannot give %s to the run's user: %m", names[i]);
     }

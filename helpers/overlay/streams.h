@@ -1,7 +1,7 @@
 #pragma once
 
 #include "agent.h"
-#include "run/stage.h"
+#include "base/channel.h"
 
 typedef struct AgentStreams {
     int fds[3];
@@ -10,5 +10,5 @@ typedef struct AgentStreams {
 
 /* Makes the command's standard streams the agent's own, or /dev/stdout would be refused to it. A terminal
  * comes from the run's /dev/pts, so the caller must be inside the view. */
-int streams_open(AgentStreams *streams, Stage *stage, const Agent *agent);
+int streams_open(AgentStreams *streams, const json_t *terminal, Message *orders, const Agent *agent);
 void streams_clear(AgentStreams *streams);

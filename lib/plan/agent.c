@@ -22,7 +22,7 @@ static void allow_device(Unit *unit, const char *device) {
              xasprintf("DeviceAllow=%s rw", device));
 }
 
-static void add_stages(Unit *unit) {
+static void add_stages(Unit *unit, bool standby) {
     unit_set_command(unit, "ExecStart", HELPER_DIR "/unitbox-init");
     unit_set_command(unit, "ExecStartPost", HELPER_DIR "/unitbox-overlay");
     unit_set_command(unit, "ExecStopPost", HELPER_DIR "/unitbox-finish");
@@ -38,7 +38,7 @@ static void add_stages(Unit *unit) {
     allow_device(unit, "block-loop");
 
     unit_set_string(unit, "KillMode", "mixed");
-    unit_set_duration(unit, "TimeoutStartUSec", 120 * USEC_PER_SEC);
+    unit_set_duration(unit, "TimeoutStartUSec", 120 * USEC_PER_SEC + (standby ? STANDBY_MAX_USEC : 0));
     unit_set_duration(unit, "TimeoutStopUSec", STOP_GRACE_USEC);
     /* For the finish stage to ask for more time than that. The agent has no way to the socket. */
     unit_set_string(unit, "NotifyAccess", "exec");
@@ -162,7 +162,7 @@ void plan_agent(Plan *plan, const PlanInput *input) {
     const ProcessPolicy *process = &input->policy->process;
     Unit *unit = plan->agent = plan_add_service(plan, input, "run", "Agent");
 
-    add_stages(unit);
+    add_stages(unit, input->standby);
     unit_set_boolean(unit, "PrivateNetwork", true);
     unit_set_boolean(unit, "PrivateIPC", true);
     add_file_system(unit, input);

@@ -10,6 +10,8 @@
 #define SLICE "unitbox.slice"
 /* RootDirectory= of every run: links into /usr, and nothing else. */
 #define SKELETON_DIR RUNTIME_DIR "/root"
+/* A pool renews a sandbox that has waited this long, so that it does not fall far behind the host. */
+#define STANDBY_MAX_USEC (600 * USEC_PER_SEC)
 /* Between SIGTERM and SIGKILL. */
 #define STOP_GRACE_USEC (5 * USEC_PER_SEC)
 
@@ -34,6 +36,7 @@ typedef struct PlanInput {
     const Policy *policy;
     const char *run, *invocation;
     unsigned systemd_version;
+    bool standby;
     const SecretList *secrets;
     PrefixList name_servers; /* the host's */
     dev_t workspace_device;  /* 0 without a workspace */

@@ -9,6 +9,7 @@
 
 #include "run/manager.h"
 #include "run/request.h"
+#include "run/wires.h"
 
 typedef struct Launch {
     const RunRequest *request;
@@ -17,16 +18,21 @@ typedef struct Launch {
     char *trust_ca;
     struct stat workspace;
     json_t *record;
-    sd_bus *bus;
+    Manager manager;
+    unsigned systemd_version;
     Plan plan;
+    Wires wires;
 
     int caller_fd;
     int stdin_fd, stdout_fd, stderr_fd; /* the caller's ends of the pipes, where there are any */
 } Launch;
 
-/* Loads and checks all that can be checked beforehand, and makes the plan. It changes nothing on the host.
+/* Loads and checks all that can be checked beforehand. It changes nothing on the host.
  * launch_deinit() is needed either way. */
 int launch_prepare(Launch *launch, const RunRequest *request);
+
+/* Makes the plan; launch_start() does so itself. With a version of 0 it asks systemd. */
+int launch_plan(Launch *launch, unsigned systemd_version);
 
 /* Once this has succeeded, the run will have an ended record, whatever happens next. */
 int launch_start(Launch *launch);

@@ -1,39 +1,23 @@
 #include "run/manager.h"
 
+#include <poll.h>
+#include <systemd/sd-daemon.h>
+
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/text.h"
 
 #define DESTINATION "org.freedesktop.systemd1"
 #define OBJECT "/org/freedesktop/systemd1"
-#define MANAGER DESTINATION ".Manager"
-#define AUTO_ERROR CLEANUP(sd_bus_error_free)
+#define AUTO_MESSAGE CLEANUP(sd_bus_message_unrefp) sd_bus_message
+#define PATIENCE_USEC (120 * USEC_PER_SEC)
 
-static const char *explain(const sd_bus_error *error, int r) {
-    return error->message ? error->message : strerror(-r);
-}
-
-int manager_connect(sd_bus **ret) {
-    AUTO_BUS sd_bus *bus = NULL;
-
-    int r = sd_bus_new(&bus);
-    if (r < 0 || (r = sd_bus_set_address(bus, "unix:path=/run/systemd/private")) < 0 ||
-        (r = sd_bus_start(bus)) < 0)
-        return fail(r, "cannot reach systemd, which must be this host's init: %m");
-    *ret = TAKE(bus);
-    return 0;
-}
-
-int manager_get_version(sd_bus *bus, unsigned *ret) {
-    AUTO_ERROR sd_bus_error error = SD_BUS_ERROR_NULL;
-    AUTO_FREE char *version = NULL;
-
-    int r = sd_bus_get_property_string(bus, DESTINATION, OBJECT, MANAGER, "Version", &error, &version);
-    if (r < 0)
-        return fail(r, "cannot ask systemd for its version: %s", explain(&error, r));
-    *ret = (unsigned)strtoul(version + strcspn(version, ASCII_DIGITS), NULL, 10);
-    return *ret < 252 ? fail(ENOTSUP, "systemd %s is too old; 252 or newer is needed", version) : 0;
-}
+typedef struct Query {
+    const char *object, *interface, *member;
+    const char *words[2];
+    Unit *const *units; /* in place of the words */
+    size_t n_units;
+} Query;
 
 /* The length of the first complete type in a signature. */
 static size_t type_length(const char *signature) {
@@ -103,57 +87,100 @@ static int append_units(sd_bus_message *message, Unit *const *units, size_t coun
     return r < 0 ? r : sd_bus_message_close_container(message);
 }
 
-int manager_start(sd_bus *bus, Unit *const *units, size_t count) {
-    CLEANUP(sd_bus_message_unrefp) sd_bus_message *message = NULL;
-    AUTO_ERROR sd_bus_error error = SD_BUS_ERROR_NULL;
-
-    int r = sd_bus_message_new_method_call(bus, &message, DESTINATION, OBJECT, MANAGER, "StartTransientUnit");
-    if (r < 0 || (r = append_units(message, units, count)) < 0)
-        return fail(r, "cannot build the request to systemd: %m");
-
-    r = sd_bus_call(bus, message, 120 * USEC_PER_SEC, &error, NULL);
-    if (r < 0)
-        return fail(sd_bus_error_has_name(&error, DESTINATION ".UnitExists") ? EEXIST : EIO,
-                    "systemd refused to start %s: %s", units[0]->name, explain(&error, r));
-    return 0;
+void manager_close(Manager *manager) {
+    manager->bus = sd_bus_close_unref(manager->bus);
 }
 
-int manager_stop(sd_bus *bus, const char *unit) {
-    AUTO_ERROR sd_bus_error error = SD_BUS_ERROR_NULL;
-
-    int r = sd_bus_call_method(bus, DESTINATION, OBJECT, MANAGER, "StopUnit", &error, NULL, "ss", unit,
-                               "replace");
-    if (r < 0 && !sd_bus_error_has_name(&error, DESTINATION ".NoSuchUnit"))
-        return fail(r, "cannot stop %s: %s", unit, explain(&error, r));
-    return 0;
+void manager_await_news(Manager *manager, uint64_t usec) {
+    while (sd_bus_process(manager->bus, NULL) > 0)
+        ;
+    sd_bus_wait(manager->bus, usec);
 }
 
-static int get_property(sd_bus *bus, const char *unit, const char *interface, const char *name,
-                        uint64_t *ret_number, char **ret_string) {
-    AUTO_FREE char *path = NULL, *full = xasprintf(DESTINATION ".%s", interface);
-    AUTO_ERROR sd_bus_error error = SD_BUS_ERROR_NULL;
+static int ask_once(Manager *manager, const Query *query, sd_bus_error *error, sd_bus_message **ret) {
+    AUTO_MESSAGE *message = NULL;
+    int r;
 
-    int r = sd_bus_path_encode(OBJECT "/unit", unit, &path);
+    if (!manager->bus && ((r = sd_bus_new(&manager->bus)) < 0 ||
+                          (r = sd_bus_set_address(manager->bus, "unix:path=/run/systemd/private")) < 0 || (r = sd_bus_start(manager->bus)) < 0))
+        return r;
+    r = sd_bus_message_new_method_call(manager->bus, &message, DESTINATION, query->object, query->interface, query->member);
     if (r >= 0)
-        r = ret_number
-                ? sd_bus_get_property_trivial(bus, DESTINATION, path, full, name, &error, 't', ret_number)
-                : sd_bus_get_property_string(bus, DESTINATION, path, full, name, &error, ret_string);
-    return r < 0 ? fail(r, "cannot ask systemd for %s of %s: %s", name, unit, explain(&error, r)) : 0;
+        r = query->units ? append_units(message, query->units, query->n_units) : sd_bus_message_append(message, "ss", query->words[0], query->words[1]);
+    return r < 0 ? r : sd_bus_call(manager->bus, message, PATIENCE_USEC, error, ret);
 }
 
-int manager_get_number(sd_bus *bus, const char *unit, const char *interface, const char *name,
-                       uint64_t *ret) {
-    return get_property(bus, unit, interface, name, ret, NULL);
+static int ask(Manager *manager, const Query *query, sd_bus_message **ret) {
+    uint64_t deadline = now_usec(CLOCK_MONOTONIC) + PATIENCE_USEC;
+
+    for (;;) {
+        CLEANUP(sd_bus_error_free) sd_bus_error error = SD_BUS_ERROR_NULL;
+
+        int r = ask_once(manager, query, &error, ret);
+        if (r >= 0)
+            return 0;
+        if (sd_bus_is_open(manager->bus) > 0 && r != -ECONNRESET && r != -ENOTCONN && r != -EPIPE)
+            return fail(sd_bus_error_has_name(&error, DESTINATION ".UnitExists") ? EEXIST : r, "%s", error.message ?: strerror(-r));
+
+        manager_close(manager);
+        if (sd_booted() <= 0 || r == -EACCES || now_usec(CLOCK_MONOTONIC) > deadline)
+            return fail(EHOSTDOWN, "cannot reach systemd, which must be this host's init: %s", strerror(-r));
+        /* Nothing announces that it is back. */
+        poll(NULL, 0, 20);
+    }
 }
 
-int manager_get_string(sd_bus *bus, const char *unit, const char *interface, const char *name, char **ret) {
-    return get_property(bus, unit, interface, name, NULL, ret);
+static int get_property(Manager *manager, const char *unit, const char *interface, const char *name, uint64_t *ret_number, char **ret_string) {
+    AUTO_FREE char *path = NULL, *full = xasprintf(DESTINATION ".%s", interface);
+    AUTO_MESSAGE *reply = NULL;
+    const char *text = "";
+
+    if (unit && sd_bus_path_encode(OBJECT "/unit", unit, &path) < 0)
+        must(NULL);
+    int r = ask(manager, &(Query){path ?: OBJECT, "org.freedesktop.DBus.Properties", "Get", {full, name}}, &reply);
+    if (r < 0)
+        return r == -EHOSTDOWN ? r : fail_context(r, "cannot ask systemd for %s", name);
+
+    r = ret_number ? sd_bus_message_read(reply, "v", "t", ret_number) : sd_bus_message_read(reply, "v", "s", &text);
+    if (r <= 0)
+        return fail(EBADMSG, "systemd's %s is of an unexpected type", name);
+    if (!ret_number)
+        *ret_string = xstrdup(text);
+    return 0;
 }
 
-int manager_find_run(sd_bus *bus, const json_t *record, char **ret_unit) {
+int manager_get_number(Manager *manager, const char *unit, const char *interface, const char *name, uint64_t *ret) {
+    return get_property(manager, unit, interface, name, ret, NULL);
+}
+
+int manager_get_string(Manager *manager, const char *unit, const char *interface, const char *name, char **ret) {
+    return get_property(manager, unit, interface, name, NULL, ret);
+}
+
+int manager_get_version(Manager *manager, unsigned *ret) {
+    AUTO_FREE char *version = NULL;
+
+    int r = manager_get_string(manager, NULL, "Manager", "Version", &version);
+    if (r < 0)
+        return r;
+    *ret = (unsigned)strtoul(version + strcspn(version, ASCII_DIGITS), NULL, 10);
+    return *ret < 252 ? fail(ENOTSUP, "systemd %s is too old; 252 or newer is needed", version) : 0;
+}
+
+int manager_start(Manager *manager, Unit *const *units, size_t count) {
+    int r = ask(manager, &(Query){OBJECT, DESTINATION ".Manager", "StartTransientUnit", .units = units, .n_units = count}, NULL);
+    return r < 0 ? fail_context(r, "systemd did not start %s", units[0]->name) : 0;
+}
+
+int manager_stop(Manager *manager, const char *unit) {
+    int r = ask(manager, &(Query){OBJECT, DESTINATION ".Manager", "StopUnit", {unit, "replace"}}, NULL);
+    return r < 0 && r != -ENOENT ? fail_context(r, "cannot stop %s", unit) : 0;
+}
+
+int manager_find_run(Manager *manager, const json_t *record, char **ret_unit) {
     AUTO_FREE char *user = NULL, *wanted = plan_user_name("run", json_get_string(record, "invocation"));
 
     *ret_unit = plan_unit_name("run", json_get_string(record, "run"), "service");
-    int r = manager_get_string(bus, *ret_unit, "Service", "User", &user);
+    int r = manager_get_string(manager, *ret_unit, "Service", "User", &user);
     return r < 0 ? r : streq(user, wanted);
 }

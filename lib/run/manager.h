@@ -7,19 +7,27 @@
 
 #include "plan/plan.h"
 
-#define AUTO_BUS CLEANUP(sd_bus_close_unrefp)
+/* Starts as all zeroes. It connects at the first call, and again if a daemon-reexec has cut it off. */
+typedef struct Manager {
+    sd_bus *bus;
+} Manager;
 
-int manager_connect(sd_bus **ret);
-int manager_get_version(sd_bus *bus, unsigned *ret);
+#define AUTO_MANAGER CLEANUP(manager_close) Manager
+
+void manager_close(Manager *manager);
+/* Returns at systemd's next signal, or after `usec`. */
+void manager_await_news(Manager *manager, uint64_t usec);
+
+int manager_get_version(Manager *manager, unsigned *ret);
 
 /* Creates the units, queues the start of the first, and returns. -EEXIST if one of the names is in use. */
-int manager_start(sd_bus *bus, Unit *const *units, size_t count);
+int manager_start(Manager *manager, Unit *const *units, size_t count);
 /* Queues the stop and returns. A unit that is gone is no error. */
-int manager_stop(sd_bus *bus, const char *unit);
+int manager_stop(Manager *manager, const char *unit);
 
 /* `interface` is "Unit" or "Service". */
-int manager_get_number(sd_bus *bus, const char *unit, const char *interface, const char *name, uint64_t *ret);
-int manager_get_string(sd_bus *bus, const char *unit, const char *interface, const char *name, char **ret);
+int manager_get_number(Manager *manager, const char *unit, const char *interface, const char *name, uint64_t *ret);
+int manager_get_string(Manager *manager, const char *unit, const char *interface, const char *name, char **ret);
 
 /* Returns 1 with the name of the run's unit, or 0 if there is none or its name is another run's by now. */
-int manager_find_run(sd_bus *bus, const json_t *record, char **ret_unit);
+int manager_find_run(Manager *manager, const json_t *record, char **ret_unit);

@@ -1,4 +1,4 @@
-/* The first half of a launch: checks, the record and the plan. */
+/* The first half of a launch: the checks, the record and the plan. */
 
 /* Fetching SHA-256 from a provider takes longer than all the rest of this file. */
 #define OPENSSL_SUPPRESS_DEPRECATED
@@ -14,6 +14,7 @@
 #include "run/launch.h"
 #include "run/layers.h"
 #include "run/paths.h"
+#include "run/pool.h"
 #include "run/record.h"
 #include "run/secret.h"
 #include "trust/trust.h"
@@ -84,19 +85,6 @@ static int check_workspace(Launch *launch, const char *path, char **ret_path) {
     return 0;
 }
 
-/* systemd would fail the run too, but before any stage could say why. */
-static int check_published_ports(const PortList *ports) {
-    for (size_t i = 0; i < ports->count; i++) {
-        struct sockaddr_in address = {AF_INET, htons(ports->items[i].host), {htonl(INADDR_LOOPBACK)}};
-        AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-
-        setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
-        if (bind(fd, &address, sizeof(address)) < 0 && errno == EADDRINUSE)
-            return fail(errno, "Publish=: port %u of the host's loopback is in use", ports->items[i].host);
-    }
-    return 0;
-}
-
 static int check_request(Launch *launch, const json_t *earlier, char **ret_workspace) {
     const RunRequest *request = launch->request;
     const char *workspace = earlier ? json_get_string(earlier, "workspace") : request->workspace;
@@ -112,7 +100,9 @@ static int check_request(Launch *launch, const json_t *earlier, char **ret_works
         return r;
 
     const Policy *policy = launch->policy;
-    if (policy->tenant_needed_by)
+    if ((r = pool_check_policy(policy)) < 0)
+        return r;
+    if (policy->tenant_needed_by && !request->standby)
         return fail(EINVAL, "%s: the policy uses ${TENANT}; name one with --tenant",
                     policy->tenant_needed_by);
     if ((r = environment_check(request, policy)) < 0 || (r = secrets_locate(policy, &launch->secrets)) < 0 ||
@@ -121,29 +111,35 @@ static int check_request(Launch *launch, const json_t *earlier, char **ret_works
     STRV_FOREACH (path, &policy->filesystem.read_only)
         if ((r = paths_check_read_only(path, &launch->secrets)) < 0)
             return r;
-    if ((r = check_published_ports(&policy->network.published)) < 0)
-        return r;
     return workspace ? check_workspace(launch, workspace, ret_workspace) : 0;
 }
 
 int launch_prepare(Launch *launch, const RunRequest *request) {
     AUTO_FREE char *workspace = NULL;
     AUTO_JSON json_t *earlier = NULL;
-    unsigned version;
 
     *launch = (Launch){.request = request, .caller_fd = -1, .stdin_fd = -1, .stdout_fd = -1, .stderr_fd = -1};
+    wires_init(&launch->wires);
 
     int r = request->continues ? layers_find_earlier(request, &earlier) : 0;
     if (r < 0 || (r = check_request(launch, earlier, &workspace)) < 0 ||
-        (r = manager_connect(&launch->bus)) < 0 || (r = begin_record(launch, workspace)) < 0 ||
-        (r = layers_prepare(launch, earlier)) < 0 || (r = manager_get_version(launch->bus, &version)) < 0)
+        (r = begin_record(launch, workspace)) < 0)
         return r;
+    return layers_prepare(launch, earlier);
+}
+
+int launch_plan(Launch *launch, unsigned systemd_version) {
+    int r = systemd_version == 0 ? manager_get_version(&launch->manager, &systemd_version) : 0;
+    if (r < 0)
+        return r;
+    launch->systemd_version = systemd_version;
 
     PlanInput input = {
         .policy = launch->policy,
         .run = json_get_string(launch->record, "run"),
         .invocation = json_get_string(launch->record, "invocation"),
-        .systemd_version = version,
+        .systemd_version = systemd_version,
+        .standby = launch->request->standby,
         .secrets = &launch->secrets,
         .name_servers = name_servers_read(RESOLV_CONF),
         .workspace_device = launch->workspace.st_dev,
@@ -158,8 +154,9 @@ void launch_deinit(Launch *launch) {
     secret_list_clear(&launch->secrets);
     free(launch->trust_ca);
     json_decref(launch->record);
-    sd_bus_close_unref(launch->bus);
+    manager_close(&launch->manager);
     plan_clear(&launch->plan);
+    wires_clear(&launch->wires);
     closep(&launch->caller_fd);
     closep(&launch->stdin_fd);
     closep(&launch->stdout_fd);

@@ -232,6 +232,21 @@ int live_file_create(const char *invocation, const json_t *contents) {
     return take_fd(&fd);
 }
 
+int live_file_rewrite(const char *invocation, const json_t *contents) {
+    AUTO_FREE char *path = live_path(invocation), *text = json_format(contents);
+
+    /* Never shorter than before, and in one write, so that a stage that is only now starting reads a whole
+     * one. */
+    struct stat st;
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
+    if (fd < 0 || fstat(fd, &st) < 0)
+        return fail(errno, "cannot open %s: %m", path);
+
+    AUTO_FREE char *padded = xasprintf("%-*s", (int)st.st_size, text);
+    int r = fd_write_all(fd, padded, strlen(padded));
+    return r < 0 ? fail_context(r, "cannot write %s", path) : 0;
+}
+
 void live_file_remove(const char *invocation) {
     AUTO_FREE char *path = live_path(invocation), *control = xasprintf("%s" LIVE_CONTROL_SUFFIX, path);
 

@@ -53,4 +53,6 @@ PRINTF(2, 3) void record_add_note(json_t *record, const char *format, ...);
 
 /* Creates and locks the live file. Returns its descriptor. */
 int live_file_create(const char *invocation, const json_t *contents);
+/* In place, since the unit holds the file open. */
+int live_file_rewrite(const char *invocation, const json_t *contents);
 void live_file_remove(const char *invocation);

@@ -23,6 +23,7 @@ typedef struct RunRequest {
     const char *name;      /* NULL: a random one */
     const char *workspace; /* may be NULL */
     const char *continues; /* a run whose kept changes this one starts from, or NULL */
+    bool standby;          /* for a pool: the sandbox is to wait for another request's orders */
     Streams streams;
     struct winsize window;
 } RunRequest;

@@ -25,14 +25,24 @@ int stage_shelve(const Stage *stage, const json_t *body, const NamedFd *fds) {
 
 int stage_start_proxy(const Stage *stage, int input_fd) {
     CLEANUP(unit_clear) Unit unit;
-    AUTO_BUS sd_bus *bus = NULL;
+    AUTO_MANAGER manager = {0};
 
     unit_import(&unit, json_object_get(stage->live, "proxy"));
     unit_set_fd(&unit, "StandardInputFileDescriptor", input_fd);
-    int r = manager_connect(&bus);
-    if (r >= 0)
-        r = manager_start(bus, (Unit *[]){&unit}, 1);
+    int r = manager_start(&manager, (Unit *[]){&unit}, 1);
     return r == -EEXIST ? 0 : r;
+}
+
+int stage_reread(Stage *stage, const char *name) {
+    json_decref(TAKE(stage->live));
+    policy_free(TAKE(stage->policy));
+    audit_free(TAKE(stage->audit));
+
+    int r = json_read_fd(STDIN_FILENO, &stage->live);
+    stage->record = json_object_get(stage->live, "record");
+    if (r < 0 || (r = policy_import(json_object_get(stage->live, "settings"), &stage->policy)) < 0)
+        return r;
+    return audit_new(stage->record, name, &stage->audit);
 }
 
 int stage_init(Stage *stage, const char *name, int flags) {
@@ -47,11 +57,7 @@ int stage_init(Stage *stage, const char *name, int flags) {
         return fail(errno, "cannot open PID 1: %m");
 
     int r = stage_enter_host(stage);
-    if (r < 0 || (r = json_read_fd(STDIN_FILENO, &stage->live)) < 0 ||
-        (r = policy_import(json_object_get(stage->live, "settings"), &stage->policy)) < 0)
-        return r;
-    stage->record = json_object_get(stage->live, "record");
-    return audit_new(stage->record, name, &stage->audit);
+    return r < 0 ? r : stage_reread(stage, name);
 }
 
 void stage_deinit(Stage *stage) {

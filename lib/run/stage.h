@@ -13,8 +13,6 @@
  *   "init", "overlay"            the two ends of a channel between those stages
  *   "caller"                     a channel to the launcher
  *   "shelf"                      the line's other end
- *   "stdin", "stdout", "stderr"  pipes for the command, unless it gets a terminal
- *   "output"                     for a detached run, the other end of "stdout"
  *   "to_proxy", "proxy_input"    the two ends of the proxy's standard input
  *   "egress", "token", "cache"   the helpers' status channels */
 
@@ -48,6 +46,15 @@ typedef struct Stage {
  * too. `flags` is MSG_PEEK to leave the parcel on the shelf. */
 int stage_init(Stage *stage, const char *name, int flags);
 void stage_deinit(Stage *stage);
+
+/* Whether the sandbox is waiting in a pool. It is no run yet, and has neither a record on disk nor an audit.
+ */
+static inline bool stage_is_standby(const Stage *stage) {
+    return json_get_boolean(stage->live, "standby");
+}
+
+/* Reads the live file again, which the launcher that claims the sandbox has rewritten. */
+int stage_reread(Stage *stage, const char *name);
 
 int stage_enter_host(const Stage *stage);
 

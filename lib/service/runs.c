@@ -43,15 +43,15 @@ int method_list(Exchange *exchange) {
 int method_status(Exchange *exchange) {
     AUTO_JSON json_t *record = NULL;
     AUTO_FREE char *unit = NULL, *cgroup = NULL;
-    AUTO_BUS sd_bus *bus = NULL;
+    AUTO_MANAGER manager = {0};
 
     int r = exchange_find_run(exchange, &record);
     if (r < 0)
         return r;
 
     /* The run may end at any moment, so a figure that cannot be had is left out. */
-    if (!record_has_ended(record) && manager_connect(&bus) >= 0 && manager_find_run(bus, record, &unit) > 0 &&
-        manager_get_string(bus, unit, "Service", "ControlGroup", &cgroup) >= 0 && *cgroup)
+    if (!record_has_ended(record) && manager_find_run(&manager, record, &unit) > 0 &&
+        manager_get_string(&manager, unit, "Service", "ControlGroup", &cgroup) >= 0 && *cgroup)
         cgroup_read_usage(cgroup, true, record);
     return exchange_finish(exchange, json_pack("{so}", "run", record_show(record)), NULL);
 }
@@ -70,12 +70,12 @@ int method_wait(Exchange *exchange) {
 
 static int stop(const json_t *record) {
     AUTO_FREE char *unit = NULL;
-    AUTO_BUS sd_bus *bus = NULL;
+    AUTO_MANAGER manager = {0};
 
-    int r = manager_connect(&bus);
-    if (r < 0 || (r = manager_find_run(bus, record, &unit)) <= 0)
+    int r = manager_find_run(&manager, record, &unit);
+    if (r <= 0)
         return r;
-    return manager_stop(bus, unit);
+    return manager_stop(&manager, unit);
 }
 
 int method_stop(Exchange *exchange) {

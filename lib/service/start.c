@@ -95,8 +95,11 @@ static int start(Exchange *exchange, const RunRequest *request) {
     int r = launch_prepare(&launch, request);
     if (r < 0)
         return r;
-    if (json_get_boolean(exchange->parameters, "dryRun"))
-        return exchange_finish(exchange, json_pack("{so}", "units", show_plan(&launch.plan)), NULL);
+    if (json_get_boolean(exchange->parameters, "dryRun")) {
+        r = launch_plan(&launch, 0);
+        return r < 0 ? r
+                     : exchange_finish(exchange, json_pack("{so}", "units", show_plan(&launch.plan)), NULL);
+    }
 
     if ((r = launch_start(&launch)) < 0)
         return r;

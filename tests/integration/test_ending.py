@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.machine import SLOWNESS, output, wait_until
-from support.runs import WAITING, start_ready, status, unit_processes
+from support.runs import WAITING, start_ready, status, unit_processes, unit_property
 
 GRACEFUL = ["sh", "-c", "trap 'echo bye; exit 0' TERM HUP; echo ready; while :; do sleep 0.05; done"]
 STUBBORN = ["sh", "-c", "trap '' TERM; echo ready; exec sleep 100"]
@@ -121,3 +121,15 @@ def test_sweep_removes_old_records_unless_changes_wait(unitbox, run_name, worksp
     output("systemctl", "start", "unitbox-sweep.service")
     assert [unitbox("status", f"{run_name}-{age}").status for age in ("old", "new", "kept")] == [1, 0, 0]
     assert " exit " in unitbox("audit", f"{run_name}-old").stdout
+
+
+def test_slow_finish_stage_survives_a_reload(unitbox, run_name):
+    process = start_ready(unitbox, "-u", run_name, "sh", "-c", "getent hosts denied.test; echo ready; cat")
+    proxy = int(unit_property(run_name, "MainPID", "egress"))
+    os.kill(proxy, signal.SIGSTOP)
+    process.stdin.close()
+    time.sleep(5.2)
+    output("systemctl", "daemon-reload")
+    time.sleep(0.3)
+    os.kill(proxy, signal.SIGCONT)
+    assert process.wait(30) == 0

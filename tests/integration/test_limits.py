@@ -1,7 +1,5 @@
 """[Limits]: each holds, or the command does not start."""
 
-import contextlib
-import os
 import shutil
 
 import pytest
@@ -75,20 +73,9 @@ def test_scratch_max_bounds_home_and_workspace_together_and_tmp(unitbox, workspa
     assert (large.stdout.split(), large.stderr) == (["ok"] * 4, "")
 
 
-@contextlib.contextmanager
-def state_on_a_disk_of(size, folder):
-    os.makedirs("/var/lib/unitbox", exist_ok=True)
-    output("mke2fs", "-q", "-m0", "-t", "ext4", "-O", "^has_journal", folder / "disk", size)
-    output("mount", "-o", "loop,nobarrier", folder / "disk", "/var/lib/unitbox")
-    try:
-        yield
-    finally:
-        output("umount", "--lazy", "/var/lib/unitbox")
-
-
 def test_runs_cannot_fill_a_small_disk(unitbox, folder):
     fill = "dd if=/dev/zero of=a bs=1M status=none"
-    with state_on_a_disk_of("1400M", folder):
+    with machine.state_on_a_disk_of("1400M", folder):
         alone = unitbox("run", "sh", "-c", fill)
         assert alone.status == 1 and "No space left" in alone.stderr
 

@@ -48,3 +48,4 @@ class Unitbox:
         for process in self._started:
             process.kill()
             process.wait()
+        self._started.clear()

@@ -1,5 +1,6 @@
 """Facts about the machine that the tests run in, and patience that suits it."""
 
+import contextlib
 import os
 import subprocess
 import time
@@ -23,3 +24,14 @@ def wait_until(condition, timeout=10):
         assert time.monotonic() < deadline, f"{condition} is still false after {timeout} s"
         time.sleep(0.02 * SLOWNESS)
     return value
+
+
+@contextlib.contextmanager
+def state_on_a_disk_of(size, folder):
+    os.makedirs("/var/lib/unitbox", exist_ok=True)
+    output("mke2fs", "-q", "-m0", "-t", "ext4", "-O", "^has_journal", folder / "disk", size)
+    output("mount", "-o", "loop,nobarrier", folder / "disk", "/var/lib/unitbox")
+    try:
+        yield
+    finally:
+        output("umount", "--lazy", "/var/lib/unitbox")

@@ -1,0 +1,98 @@
+"""Pool=: sandboxes that wait ready."""
+
+import json
+import time
+
+import pytest
+
+from support import leftovers
+from support.machine import SLOWNESS, output, wait_until
+from support.runs import start_ready, status
+from support.tokens import CALL, OAUTH2, Issuer, form
+
+
+def waiting():
+    listing = output("systemctl", "list-units", "--plain", "--no-legend", "--state=start-post", "unitbox-run-*")
+    return {line.split()[0].removeprefix("unitbox-run-").removesuffix(".service") for line in listing.splitlines()}
+
+
+@pytest.fixture
+def pooled(policy):
+    """pooled(text): the name of a policy with a full pool of two."""
+    def fill(text=""):
+        name = policy("[Policy]\nPool=2\nAllowUsers=tester\n" + text).stem
+        output("systemctl", "restart", "unitbox-broker.service")
+        wait_until(lambda: len(waiting()) == 2)
+        return name
+
+    yield fill
+    output("systemctl", "stop", "unitbox-broker.service")
+
+
+@pytest.mark.everywhere
+def test_each_sandbox_serves_one_run_and_is_replaced(unitbox, pooled, workspace, journal):
+    name, ready = pooled(), waiting()
+    assert [journal(run) for run in ready] == [[], []] and not ready & set(unitbox("list").stdout.split())
+
+    (workspace / "given").write_text("late\n")
+    script = "echo $UNITBOX_RUN; ls ~ /tmp | grep left; touch ~/left /tmp/left made; cat given"
+    outputs = [unitbox("run", "--policy", name, "--workspace", workspace, "--tenant", "acme", "sh", "-c", script,
+                       user=user).stdout.split() for user in (None, "tester")]
+    assert {run for run, _ in outputs} == ready and [text for _, text in outputs] == ["late"] * 2
+    for run, _ in outputs:
+        assert [(entry["UNITBOX_EVENT"], entry["UNITBOX_TENANT"]) for entry in journal(run)] == [
+            ("start", "acme"), ("changes", "acme"), ("exit", "acme")]
+    assert "made" in unitbox("diff", outputs[1][0], user="tester").stdout
+    wait_until(lambda: len(waiting() - ready) == 2)
+
+
+def test_claimed_sandbox_has_only_its_callers_rights(unitbox, pooled, workspace):
+    name = pooled()
+    output("sh", "-c", "echo text >groups; chmod 640 groups; chgrp neighbour . groups", cwd=workspace)
+    seen = [unitbox("run", "--policy", name, "--workspace", workspace, "cat", "groups", user=user).stdout
+            for user in ("tester", None)]
+    assert seen == ["", "text\n"]
+
+
+def test_tokens_and_the_time_limit_begin_with_the_claim(unitbox, pooled, serve, secret, ca):
+    issuer = Issuer(secret("client"))
+    server = serve("auth.test", issuer)
+    serve("api.test", issuer.api)
+    name = pooled(f"[Limits]\nRuntimeMaxSec={2 * SLOWNESS}\n[Network]\nAllowPrivate=127.0.0.0/8\nTrustCA={ca.path}\n"
+                  "[Credential main]\n" + OAUTH2.replace("Scope=read", "Scope=read:${TENANT}"))
+    ready = waiting()
+    time.sleep(2.2 * SLOWNESS)
+    assert server.requests == []
+
+    run, reply = unitbox("run", "--policy", name, "--tenant", "acme", "sh", "-c", f"echo $UNITBOX_RUN; {CALL}").stdout.split()
+    assert (run in ready, reply, form(server.requests[0])["scope"], issuer.live()) == (True, "ok", "read:acme", [])
+    assert unitbox("run", "--policy", name, "--tenant", "acme", "sleep", "100").status == 124
+
+
+def test_changed_policy_retires_its_pool(unitbox, pooled, policy):
+    name, before = pooled("[Process]\nSystemCallFilter=@debug\n"), waiting()
+    policy("[Policy]\nPool=1\n[Process]\nSystemCallFilter=~uname\n", name)
+    result = unitbox("run", "--policy", name, "sh", "-c", "echo $UNITBOX_RUN; uname")
+    assert result.status != 0 and result.stdout.strip() not in before
+    wait_until(lambda: len(waiting()) == 1 and not waiting() & before)
+    assert unitbox("run", "--policy", name, "uname").status != 0
+
+
+def test_name_property_or_empty_pool_means_a_cold_start(unitbox, pooled, run_name):
+    name, ready = pooled(), waiting()
+    for options in ["-u", run_name], ["-p", "TasksMax=infinity"]:
+        assert "warm" not in json.loads(unitbox("run", "--policy", name, *options, "--detach", "--json", "true").stdout)
+    wait_until(lambda: waiting() == ready)
+
+    output("systemctl", "kill", "-sKILL", "--kill-who=main", *(f"unitbox-run-{run}" for run in ready))
+    wait_until(lambda: not leftovers.units())
+    assert unitbox("run", "--policy", name, "true").status == 0
+
+
+def test_warm_run_outlives_the_broker(unitbox, pooled):
+    name = pooled()
+    process = start_ready(unitbox, "--policy", name, "sh", "-c", "echo ready; cat; echo $UNITBOX_RUN")
+    output("systemctl", "stop", "unitbox-broker.service")
+    wait_until(lambda: not waiting())
+    record = status(unitbox, process.communicate()[0].strip())
+    assert (record["warm"], record["succeeded"]) == (True, True)
