@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import os
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -10,11 +11,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from harness import in_turns, timed
 from support.certificates import Authority
-from support.machine import output
-from support.network import nginx
+from support.network import nginx, proxy_pid
 from support.tokens import pem
 
-SERVER, SIZE = "127.1.0.2", 128 << 20
+SERVER, SIZE = "127.1.0.2", 64 << 20
 NETWORK = """
 [Network]
 Allow=api.test
@@ -58,31 +58,44 @@ def _policies():
         yield root
 
 
-def _download(policy, host, name):
-    def seconds():
-        said = output("unitbox", "run", "-q", "--policy", policy, "curl", "-fsSk", "--http1.1", "-o/dev/null",
-                      "-w",
-                      "%{size_download} %{time_total} %{time_starttransfer}", f"https://{host}/v1/{name}")
-        size, end, start = map(float, said.split())
-        assert size == SIZE, said
-        return end - start
+def _download(shell, host, name):
+    """A function that gives the seconds of one download, and the proxy's CPU seconds for it."""
+    statistics = Path(f"/proc/{proxy_pid('bench-tokens')}/schedstat")
 
-    return seconds
+    def download():
+        before = int(statistics.read_text().split()[0])
+        print("curl -fsSk --http1.1 -o/dev/null -w '%{size_download} %{time_total} %{time_starttransfer}\\n'",
+              f"https://{host}/v1/{name}", file=shell.stdin, flush=True)
+        size, end, start = map(float, shell.stdout.readline().split())
+        assert size == SIZE
+        return end - start, (int(statistics.read_text().split()[0]) - before) / 1e9
+
+    return download
+
+
+def _measure_scrubbing(report, root):
+    (root / "v1").mkdir()
+    with subprocess.Popen(["unitbox", "run", "-u", "bench-tokens", "--policy", root / "oauth2", "sh"],
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as shell:
+        print("echo", file=shell.stdin, flush=True)
+        shell.stdout.readline()
+        # Base64 is the worst case: every byte could be part of a token.
+        for name, encode in ("binary", bytes), ("base64", base64.b64encode):
+            (root / "v1" / name).write_bytes(encode(os.urandom(SIZE))[:SIZE])
+            sides = in_turns(15, *(_download(shell, host, name) for host in ("api.test", "plain.test")))
+            times, costs = zip(*(zip(*side) for side in sides))
+            report.ratio(f"Download of {SIZE >> 20} MiB of {name}, scrubbed to not", *times, at_most=1.1)
+            report.ratio("The same: the proxy's CPU", *costs)
+
+
+def _measure_start(report, root):
+    starts = (timed("unitbox", "run", "--policy", root / name, "true") for name in ["none", *TYPES])
+    without, *others = in_turns(30, *starts, pause=0.1)
+    for name, figures in zip(TYPES, others):
+        report.ratio(f"Start with `Type={name}`, to one without a credential", figures, without, at_most=1.6)
 
 
 def measure(report):
     with _policies() as root:
-        without, *others = in_turns(40, *(timed("unitbox", "run", "--policy", root / name, "true")
-                                          for name in ["none", *TYPES]), pause=0.1)
-        for name, figures in zip(TYPES, others):
-            report.ratio(f"Start with `Type={name}`, to one without a credential", figures, without,
-                         at_most=1.6)
-
-        (root / "v1").mkdir()
-        # Base64 is the worst case: every byte could be part of a token.
-        for name, data in ("binary", os.urandom(SIZE)), ("base64",
-                                                         base64.b64encode(os.urandom(SIZE // 4 * 3))):
-            (root / "v1" / name).write_bytes(data)
-            scrubbed, plain = in_turns(15, *(_download(root / "oauth2", host, name)
-                                             for host in ("api.test", "plain.test")), warm_up=1, pause=0.1)
-            report.ratio(f"Download of 128 MiB of {name}, scrubbed to not", scrubbed, plain, at_most=1.1)
+        _measure_scrubbing(report, root)
+        _measure_start(report, root)
