@@ -129,7 +129,7 @@ def test_only_named_ports_cross_the_loopback(unitbox):
         assert run.returncode == 0
 
         taken = unitbox("run", "-pPublish=7003", "true")
-        assert taken.status == 125
+        assert taken.status == 125 and "7003" in taken.stderr
 
 
 @pytest.mark.clients

@@ -146,7 +146,7 @@ static int check_framing(const H1Reader *reader, const Head *head) {
         return fail(EBADMSG, "it is neither HTTP/1.0 nor HTTP/1.1");
     if (head->length == LENGTH_TOO_LARGE)
         return fail(EBADMSG, "its Content-Length is out of range");
-    for (const Field *field = head->fields; field < head->fields + head->n_fields; field++) {
+    for (const Field *field = head->fields; field != head_end(head); field++) {
         if (!*field->name || strpbrk(field->name, " \t"))
             return fail(EBADMSG, "a header's name is empty or has a blank");
         if (field_is(field, "Transfer-Encoding") &&
@@ -219,7 +219,7 @@ int h1_read_body(H1Reader *reader, Buffer *in, Buffer *body, Head *trailers) {
 }
 
 static void write_fields(Buffer *out, const Head *head) {
-    for (const Field *field = head->fields; field < head->fields + head->n_fields; field++) {
+    for (const Field *field = head->fields; field != head_end(head); field++) {
         size_t name = strlen(field->name), value = strlen(field->value);
         char *at = (char *)buffer_reserve(out, name + value + 4);
 

@@ -9,7 +9,7 @@ static void join_cookies(Head *head) {
     CLEANUP(buffer_clear) Buffer joined = {0};
     size_t count = 0;
 
-    for (const Field *field = head->fields; field < head->fields + head->n_fields; field++)
+    for (const Field *field = head->fields; field != head_end(head); field++)
         if (field_is(field, "cookie"))
             buffer_append_text(&joined, count++ > 0 ? "; " : "", field->value, NULL);
     if (count > 1) {

@@ -41,6 +41,10 @@ typedef struct Head {
 
 #define HEAD_EMPTY ((Head){.length = LENGTH_UNKNOWN})
 
+static inline const Field *head_end(const Head *head) {
+    return head->fields ? head->fields + head->n_fields : NULL;
+}
+
 /* Wipes every string that was ever stored. */
 void head_clear(Head *head);
 

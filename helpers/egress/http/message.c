@@ -71,7 +71,7 @@ static Role role_of(const Field *field) {
 }
 
 static bool has_word(const Head *head, const char *name, const char *word) {
-    for (const Field *field = head->fields; field < head->fields + head->n_fields; field++)
+    for (const Field *field = head->fields; field != head_end(head); field++)
         if (field_is(field, name) && list_has_word(field->value, word))
             return true;
     return false;
@@ -84,7 +84,7 @@ static void remove_nominated(Head *head) {
 
         if (!field_is(&head->fields[i], "Connection") || strcasecmp(list, "keep-alive") == 0)
             continue;
-        for (Field *field = head->fields; field < head->fields + head->n_fields; field++)
+        for (Field *field = head->fields; field != head_end(head); field++)
             if (role_of(field) == ROLE_NONE && list_has_word(list, field->name))
                 field->name = "keep-alive";
     }
@@ -241,7 +241,7 @@ int request_settle(Head *request, Target *target) {
 }
 
 int request_check_trailers(const Head *trailers) {
-    for (const Field *field = trailers->fields; field < trailers->fields + trailers->n_fields; field++)
+    for (const Field *field = trailers->fields; field != head_end(trailers); field++)
         if (role_of(field) != ROLE_NONE || field_is(field, "Authorization") || strpbrk(field->name, " \t"))
             return fail(EBADMSG, "'%.64s' cannot be a trailer", field->name);
     return 0;
