@@ -1,21 +1,109 @@
-"""Start and exit of `true`."""
+"""Starting a sandbox: cold, warm and through the broker; and what an idle one holds."""
 
-import shutil
-import tempfile
+import contextlib
+import re
+import subprocess
+import time
+from pathlib import Path
 
 from harness import in_turns, timed
+from support.machine import output
+from world import TESTER, alive, world
 
 HARDENED = ["systemd-run", "--quiet", "--pipe", "--wait", "--collect"] + [f"-p{setting}" for setting in (
     "DynamicUser=yes", "PrivateNetwork=yes", "PrivateDevices=yes", "TemporaryFileSystem=/var:ro",
     "SystemCallFilter=@system-service", "SystemCallArchitectures=native", "ProtectProc=invisible",
     "ProtectKernelTunables=yes", "ProtectControlGroups=yes", "RestrictNamespaces=yes",
     "CapabilityBoundingSet=", "MemoryMax=4G", "TasksMax=1024")]
+USR = "--ro-bind /usr /usr --symlink usr/lib /lib --symlink usr/lib64 /lib64".split()
+BUBBLEWRAP = ["bwrap", "--unshare-all", "--new-session", *USR, *"--proc /proc --dev /dev --tmpfs /tmp".split()]
+PODMAN = ("podman --runtime runc --cgroup-manager cgroupfs --storage-driver vfs run --rm --network none "
+          "--pids-limit 0 --ulimit nofile=1024:1024 --ulimit nproc=1024:1024 -v /usr:/usr:ro --rootfs").split()
+CALL = 'curl -fsS -o /dev/null -H "Authorization: Bearer $KEY" https://api.test/v1/thing && echo ready'
+PAUSE = 0.15
+
+
+def until_first_line(*command):
+    def seconds():
+        start = time.perf_counter()
+        with alive(*command):
+            return time.perf_counter() - start
+
+    return seconds
+
+
+def cold(report, place):
+    run = [*place.policy("cold", place.host), "--workspace", place.workspace, "true"]
+    rootfs = place.root / "rootfs"
+    rootfs.mkdir()
+    for name in "bin", "lib", "lib64":
+        (rootfs / name).symlink_to(f"usr/{name}")
+
+    title = "Cold start and exit, with a workspace and a host"
+    ours, hardened, brokered = in_turns(40, timed(*run), timed(*HARDENED, "true"), timed(*run, cwd="/", **TESTER), pause=PAUSE)
+    report.ratio(f"{title}, to hardened `systemd-run`", ours, hardened, at_most=0.75)
+    report.ratio("The same through the broker, to root", brokered, ours, at_most=1.1)
+    ours, srt, podman = in_turns(10, timed(*run), timed(*place.srt(False), "true"), timed(*PODMAN, rootfs, "/bin/true"), pause=PAUSE)
+    report.ratio(f"{title}, to srt", ours, srt, at_most=0.125)
+    report.ratio(f"{title}, to podman without a network", ours, podman)
+
+
+def warm(report, place):
+    run = place.policy("warm", "Pool=2\n" + place.host)
+    ours, bare, with_workspace, bound, reply = in_turns(
+        30, timed(*run, "true"), timed(*BUBBLEWRAP, "true"), timed(*run, "--workspace", place.workspace, "true"),
+        timed(*BUBBLEWRAP, "--bind", place.workspace, place.workspace, "true"), until_first_line(*run, "echo", "ready"), pause=PAUSE)
+    report.ratio("Warm start and exit, to bubblewrap", ours, bare, at_most=0.5)
+    report.ratio("The same with a workspace", with_workspace, bound, at_most=1)
+    report.ratio("Warm start until the command's first output, to bubblewrap's start and exit", reply, bare)
+
+
+def first_reply(report, place):
+    ours, pooled = (until_first_line(*place.policy(name, text + place.credential), "--workspace", place.workspace, "sh", "-c", CALL)
+                    for name, text in (("reply", ""), ("warm-reply", "Pool=2\n")))
+    ours, pooled, srt = in_turns(10, ours, pooled, until_first_line(*place.srt(True), "-c", CALL), pause=2 * PAUSE)
+    report.ratio("Cold start until the first reply with a credential, to srt", ours, srt, at_most=0.25)
+    report.ratio("The same from a pool", pooled, srt)
+
+
+def proportional_megabytes(pids):
+    """Without the command and its shell."""
+    total = 0
+    for pid in pids:
+        with contextlib.suppress(FileNotFoundError):
+            if Path(f"/proc/{pid}/comm").read_text().strip() not in ("sh", "bash", "cat"):
+                total += int(re.search(r"Pss:\s+(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())[1])
+    return total / 1000
+
+
+def family(pid):
+    children = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True).stdout.split()
+    return [pid, *(descendant for child in children for descendant in family(int(child)))]
+
+
+def memory(report, place):
+    def ours(count):
+        with contextlib.ExitStack() as stack:
+            run = place.policy("idle", place.credential)
+            pids = [stack.enter_context(alive(*run, "-u", f"idle-{n}", "sh", "-c", f"{CALL}; cat")).pid for n in range(count)]
+            time.sleep(1.5)
+            for group in Path("/sys/fs/cgroup/unitbox.slice").glob("**/unitbox-*-idle-*.service"):
+                pids += (group / "cgroup.procs").read_text().split()
+            return proportional_megabytes(pids) / count
+
+    def srt(count):
+        with contextlib.ExitStack() as stack:
+            pids = [stack.enter_context(alive(*place.srt(True), "-c", f"{CALL}; cat")).pid for _ in range(count)]
+            time.sleep(1.5)
+            return proportional_megabytes(member for pid in pids for member in family(pid)) / count
+
+    for title, count in ("an idle run with proxy and credential", 1), ("each of ten such runs", 10):
+        figures = in_turns(2, lambda: ours(count), lambda: srt(count), warm_up=0)
+        report.ratio(f"Memory (PSS) of {title}, to srt", *figures, "MB", at_most=0.1)
 
 
 def measure(report):
-    with tempfile.TemporaryDirectory(dir="/srv") as workspace:
-        shutil.chown(workspace, "tester", "tester")
-        cold = timed("unitbox", "run", "--workspace", workspace, "-p", "Allow=example.test", "true")
-        ours, theirs = in_turns(60, cold, timed(*HARDENED, "true"), pause=0.05)
-        report.ratio("Cold start with a workspace and a host, to hardened `systemd-run`", ours, theirs,
-                     at_most=1)
+    for part in cold, warm, first_reply, memory:
+        with world() as place:
+            part(report, place)
+    output("systemctl", "stop", "unitbox-broker.service")
