@@ -10,7 +10,6 @@ from harness import in_turns, timed
 
 EDIT = "for file in 0/?; do echo $$ >>$file; done"
 BUILD = "meson setup -Dtests=false build && ninja -C build"
-SOURCES = ["generators", "helpers", "lib", "policies", "units", "meson.build", "meson_options.txt"]
 
 
 def hand_over(path):
@@ -55,28 +54,25 @@ def measure_tree_size(report, folder):
 
 
 def measure_large_change(report, folder):
-    source, empty = make_tree(folder / "source", 10_000), folder / "empty"
+    source = make_tree(folder / "source", 2_000)
 
     def fresh():
-        shutil.rmtree(empty, ignore_errors=True)
-        empty.mkdir()
-        return hand_over(empty)
+        return hand_over(tempfile.mkdtemp(dir=folder))
 
     def apply():
         run(fresh(), "-p", f"ReadOnly={source}", "cp", "-rT", source, ".")()
         return timed("unitbox", "apply", "bench")()
 
     def copy():
-        return timed("sh", "-c", f"cp -aT {source} {fresh()} && sync -f {empty}")()
+        return timed("sh", "-c", f"cp -aT {source} {fresh()} && sync -f {folder}")()
 
     figures = in_turns(5, apply, copy, warm_up=1)
-    report.ratio("`apply` of 10,000 new files, to `cp -a` and `sync -f`", *figures)
+    report.ratio("`apply` of 2,000 new files, to `cp -a` and `sync -f`", *figures)
 
 
 def measure_compiling(report, folder):
     project = folder / "project"
-    project.mkdir()
-    subprocess.run(["cp", "-r", *SOURCES, project], check=True)
+    shutil.copytree(".", project, symlinks=True, ignore=shutil.ignore_patterns("build", ".git"))
     hand_over(project)
 
     def outside():
@@ -95,7 +91,7 @@ def measure_compiling(report, folder):
 
 
 def measure(report):
-    for part in measure_tree_size, measure_large_change, measure_compiling:
+    for part in measure_compiling, measure_large_change, measure_tree_size:
         with tempfile.TemporaryDirectory(dir="/srv") as folder:
             os.chmod(folder, 0o755)
             part(report, Path(folder))
