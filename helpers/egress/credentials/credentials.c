@@ -127,6 +127,10 @@ int credentials_fetch(Credentials *credentials, int tokens_fd) {
             else if (r > 0)
                 r = credentials_receive(credentials, message.body);
         }
+    /* A short command can end, and the helper with it, before the proxy is up. A helper that failed says so
+     * itself, and without its placeholders every key counts as foreign. */
+    if (r == -EPIPE || r == -ECONNRESET)
+        return 0;
     return r < 0 ? fail_context(r, "cannot get the run's tokens") : 0;
 }
 

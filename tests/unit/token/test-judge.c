@@ -1,5 +1,6 @@
 #include "support.h"
 
+#include "base/channel.h"
 #include "credentials/credentials.h"
 #include "credentials/encoding.h"
 #include "credentials/sigv4.h"
@@ -192,6 +193,21 @@ static void test_expired_until_renewed(void **state) {
     assert_string_equal(head_get(&second, "X-Api-Key"), "token-newer");
 }
 
+static void test_a_helper_that_has_ended_is_no_failure(void **state) {
+    CLEANUP(credentials_freep) Credentials *late = credentials_new(policy);
+    CLEANUP(head_clear) Head request = HEAD_EMPTY;
+    AUTO_CLOSE int proxy = -1, helper = -1;
+
+    assert_int_equal(channel_pair(&proxy, &helper), 0);
+    closep(&helper);
+    assert_int_equal(credentials_fetch(late, proxy), 0);
+
+    const Target target = {SCHEME_HTTPS, "api.test", 443, "GET", NULL, "/v1/things"};
+    parse("GET api.test -|Authorization: Bearer HOLDER-read", &request);
+    CLEANUP(use_clear) CredentialUse use = credentials_judge(late, &target, &request);
+    assert_int_equal(use.verdict, CREDENTIAL_REFUSED);
+}
+
 static void test_a_signed_body_is_asked_for(void **state) {
     CLEANUP(head_clear) Head request = HEAD_EMPTY;
     const Target target = {SCHEME_HTTPS, "aws.test", 443, "POST", NULL, "/"};
@@ -234,6 +250,7 @@ int main(void) {
         cmocka_unit_test(test_refused_and_unchanged),
         cmocka_unit_test(test_expired_until_renewed),
         cmocka_unit_test(test_a_signed_body_is_asked_for),
+        cmocka_unit_test(test_a_helper_that_has_ended_is_no_failure),
         cmocka_unit_test(test_signatures),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
