@@ -8,9 +8,9 @@ _unitbox() {
 
     while IFS= read -r line; do
         case $line in
-        :files) kind=file ;;
-        :folders) kind=directory ;;
-        :commands) kind=command ;;
+        :files) kind='file' ;;
+        :folders) kind='directory' ;;
+        :commands) kind='command' ;;
         *)
             [[ $line != "$current"* ]] || COMPREPLY+=("${line%%:*}")
             continue

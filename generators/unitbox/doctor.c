@@ -2,16 +2,15 @@
  * program as any user's would be. */
 
 #include <linux/magic.h>
-#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/utsname.h>
 #include <sys/vfs.h>
-#include <sys/wait.h>
 
 #include "audit/reader.h"
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "config.h"
 #include "policy/load.h"
@@ -31,23 +30,6 @@ typedef struct Doctor {
     bool optional; /* runs can do without what it checks */
 } Doctor;
 
-static int spawn_self(const Strv *arguments, int output_fd) {
-    posix_spawn_file_actions_t actions;
-    int status;
-    pid_t pid;
-
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output_fd, STDERR_FILENO);
-    int error = posix_spawn(&pid, "/proc/self/exe", &actions, NULL, arguments->items, environ);
-    posix_spawn_file_actions_destroy(&actions);
-
-    if (error || waitpid(pid, &status, 0) < 0)
-        return fail(error ?: errno, "cannot start a trial run: %m");
-    return status;
-}
-
 /* Runs a shell script, with no limit or grant of the site's that could fail in place of what is tried. */
 static int trial(Doctor *doctor, const char *const *options, const char *script) {
     CLEANUP(strv_clear) Strv arguments = {0};
@@ -65,8 +47,8 @@ static int trial(Doctor *doctor, const char *const *options, const char *script)
     strv_add(&arguments, script);
 
     AUTO_CLOSE int output_fd = memfd_create("trial", MFD_CLOEXEC);
-    int r =
-        output_fd < 0 ? fail(errno, "cannot make a file in memory: %m") : spawn_self(&arguments, output_fd);
+    int r = output_fd < 0 ? fail(errno, "cannot make a file in memory: %m")
+                          : process_run("/proc/self/exe", arguments.items, environ, output_fd);
     if (r <= 0 || (r = fd_read_all(output_fd, MIB, &output, NULL)) < 0)
         return r;
 

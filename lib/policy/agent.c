@@ -1,11 +1,8 @@
 #include "policy/agent.h"
 
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
-
 #include "base/alloc.h"
 #include "base/fail.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "policy/policy.h"
 
@@ -152,20 +149,12 @@ static int verify(Policy *policy) {
 int agent_check_schedule(const AgentPolicy *agent) {
     STRV_FOREACH (event, &agent->schedule) {
         CLEANUP(strv_clear) Strv command = {0};
-        posix_spawn_file_actions_t actions;
-        int status;
-        pid_t pid;
 
         strv_split(&command, "/usr/bin/systemd-analyze calendar --");
         strv_add(&command, event);
-        posix_spawn_file_actions_init(&actions);
-        posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-        posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-        int error = posix_spawn(&pid, command.items[0], &actions, NULL, command.items, (char *[]){NULL});
-        posix_spawn_file_actions_destroy(&actions);
-
-        if (error || waitpid(pid, &status, 0) < 0)
-            return fail(error ?: errno, "cannot run %s: %m", command.items[0]);
+        int status = process_run(command.items[0], command.items, (char *[]){NULL}, -1);
+        if (status < 0)
+            return status;
         if (status != 0)
             return fail(EINVAL, "%s: OnCalendar=: '%s' is not a calendar event; see systemd.time(7)",
                         agent->origin, event);

@@ -48,6 +48,16 @@ def test_sound_host(unitbox, workspace):
     assert "needs root" in unitbox("doctor", user="tester").stderr
 
 
+def test_last_step_of_meson_install_starts_the_units():
+    output("systemctl", "disable", "--quiet", "--now", "unitbox-broker.socket", "unitbox-broker.service")
+    output("/src/units/activate")
+    try:
+        assert examine()["units"]["state"] == "ok"
+        assert output("systemctl", "is-enabled", "unitbox-broker.socket") == "enabled\n"
+    finally:
+        output("systemctl", "disable", "--quiet", "--now", "unitbox-sweep.timer")
+
+
 def test_several_faults_are_all_named(write_file, folder):
     output("mount", "-t", "ramfs", "none", folder)
     write_file("/etc/unitbox/defaults.policy", "")

@@ -99,7 +99,8 @@ def collector(write_file, host, ca):
     server, node = ca.issue("audit.example.com"), ca.issue("node.test")
     host("audit.example.com", "127.0.0.1")
     write_file("/etc/ssl/journal/ca.pem", ca.path.read_text())
-    write_file("/etc/ssl/journal/collector.pem", server.certificate.read_text() + server.key.read_text(), 0o600)
+    write_file("/etc/ssl/journal/collector.pem", server.certificate.read_text() + server.key.read_text(),
+               0o600)
     write_file("/etc/ssl/journal/node.pem", node.certificate.read_text())
     write_file("/etc/ssl/journal/node.key", node.key.read_text(), 0o600)
     for file in example.glob("*.conf"):
@@ -107,8 +108,8 @@ def collector(write_file, host, ca):
     output("systemd-sysusers", "--inline", "u haproxy -", stderr=subprocess.DEVNULL)
     output("systemctl", "daemon-reload")
     output("systemctl", "start", "systemd-journal-remote.socket")
-    output("systemd-run", "--quiet", "--collect", "--unit=front", "--service-type=notify", "haproxy", "-Ws", "-f",
-           example / "haproxy.cfg")
+    output("systemd-run", "--quiet", "--collect", "--unit=front", "--service-type=notify", "haproxy",
+           "-Ws", "-f", example / "haproxy.cfg")
     output("systemctl", "start", "systemd-journal-upload")
     yield node
     output("systemctl", "stop", "systemd-journal-upload", "front", "systemd-journal-remote.socket",
@@ -126,8 +127,8 @@ def test_central_audit(collector, unitbox, ca, run_name):
 
     def upload(*identity):
         return subprocess.run(
-            ["curl", "-fsS", "--cacert", ca.path, *identity, "-H", "Content-Type: application/vnd.fdo.journal",
-             "--data-binary", "MESSAGE=hello\n\n", "https://audit.example.com:19532/upload"],
+            ["curl", "-fsS", "--cacert", ca.path, *identity, "--data-binary", "MESSAGE=hello\n\n",
+             "-H", "Content-Type: application/vnd.fdo.journal", "https://audit.example.com:19532/upload"],
             capture_output=True).returncode
 
     assert upload() != 0 and upload("--cert", collector.certificate, "--key", collector.key) == 0

@@ -11,6 +11,7 @@ import pytest
 
 from support import journal as journal_reader
 from support.machine import output, wait_until
+from support.runs import unit_property
 
 AGENTS = Path("/etc/unitbox/agents")
 GENERATED = Path("/run/systemd/generator")
@@ -82,7 +83,7 @@ def test_each_start_is_a_new_run(agents, unitbox, journal, secret, serve, ca):
     first, placeholder = lines("clerk", 1)[0].split()
     assert show("clerk", "StatusText") == f"Run {first}"
     assert placeholder in output("systemctl", "status", "--full", "unitbox-agent-clerk")
-    assert output("systemctl", "show", "--value", "-p", "RuntimeMaxUSec", f"unitbox-run-{first}") == "infinity\n"
+    assert unit_property(first, "RuntimeMaxUSec") == "infinity"
 
     assert systemctl("restart", "unitbox-agent-clerk") == 0
     _, stopped, again = lines("clerk", 3)
@@ -95,7 +96,8 @@ def test_each_start_is_a_new_run(agents, unitbox, journal, secret, serve, ca):
     assert (show("clerk", "ActiveState"), show("clerk", "Result")) == ("inactive", "success")
     for run in first, second:
         [end] = journal(run, "exit")
-        assert (end["UNITBOX_CAUSE"], end["UNITBOX_TENANT"], end["UNITBOX_POLICY"]) == ("stopped", "acme", "clerk")
+        facts = [end[f"UNITBOX_{key}"] for key in ("CAUSE", "TENANT", "POLICY")]
+        assert facts == ["stopped", "acme", "clerk"]
     assert not journal_reader.entries("-t", "unitbox-agent-clerk")
 
 
@@ -138,7 +140,8 @@ def test_what_is_restarted(agents, unitbox):
     assert unitbox("stop", show("halted", "StatusText").split()[1]).status == 0
 
     wait_until(lambda: show("slow", "NRestarts") != "0" and int(show("crash", "NRestarts")) > 1)
-    ends = {name: (show(name, "ActiveState"), show(name, "NRestarts")) for name in ("done", "absent", "halted")}
+    ends = {name: (show(name, "ActiveState"), show(name, "NRestarts"))
+            for name in ("done", "absent", "halted")}
     assert ends == {"done": ("inactive", "0"), "absent": ("failed", "0"), "halted": ("inactive", "0")}
 
 
@@ -169,7 +172,8 @@ BROKEN = {
     "idle": ("[Agent]\nRestart=no", "needs ExecStart="),
     "twice": ("[Agent]\nExecStart=a\nExecStart=b", "twice.agent:3: ExecStart=: an agent has one command"),
     "prefix": ("[Agent]\nExecStart=+/bin/sh", "prefixes"),
-    "never": ("[Agent]\nExecStart=true\nOnCalendar=daily\nOnCalendar=Mon 25:00", "'Mon 25:00' is not a calendar"),
+    "never": ("[Agent]\nExecStart=true\nOnCalendar=daily\nOnCalendar=Mon 25:00",
+              "'Mon 25:00' is not a calendar"),
     "restless": ("[Agent]\nExecStart=true\nOnCalendar=daily\nRestart=always", "would never wait"),
     "nobody": ("[Agent]\nExecStart=true\n[Network]\nAllow=a.test/${TENANT}", "needs Tenant="),
     "borrowed": ("[Agent]\nExecStart=true\n[Policy]\nInclude=./good.agent", "belong in the agent's own"),
@@ -181,10 +185,12 @@ def test_boot_with_broken_files(agents):
     os.mkfifo(AGENTS / "pipe.agent")
     (AGENTS / "masked.agent").symlink_to("/dev/null")
     agents(good="[Agent]\nExecStart=sleep 60", daily="[Agent]\nExecStart=true\nOnCalendar=daily",
-           manual="[Agent]\nExecStart=true\nStartAtBoot=no", **{name: text for name, (text, _) in BROKEN.items()})
+           manual="[Agent]\nExecStart=true\nStartAtBoot=no",
+           **{name: text for name, (text, _) in BROKEN.items()})
     expected = [message for _, message in BROKEN.values()] + ["pipe.agent is not a regular file"]
     verify(*GENERATED.glob("unitbox-*"))
-    assert [link.name for link in GENERATED.glob("timers.target.wants/unitbox-*")] == ["unitbox-agent-daily.timer"]
+    timers = GENERATED.glob("timers.target.wants/unitbox-*")
+    assert [link.name for link in timers] == ["unitbox-agent-daily.timer"]
 
     # Starting the target again starts what it wants, as a boot does.
     assert systemctl("start", "multi-user.target") == 0
@@ -195,7 +201,8 @@ def test_boot_with_broken_files(agents):
     assert systemctl("is-failed", "--quiet", "unitbox-agents-check") == 0
     for source in "SYSLOG_IDENTIFIER=unitbox-agent-generator", "SYSLOG_IDENTIFIER=unitbox-agent":
         logged = reports(source)
-        assert [message for message in expected if message not in logged] == [] and "good cannot" not in logged
+        assert [message for message in expected if message not in logged] == []
+        assert "good cannot" not in logged
 
     (AGENTS / "typo.agent").write_text("[Agent]\nExecStart=true")
     assert systemctl("start", "unitbox-agent-typo") == 0

@@ -67,7 +67,8 @@ def test_completion(complete, unitbox, policy, folder):
 
 def test_every_verb_and_option_is_offered():
     def offered(*words):
-        return [line.partition(":")[0] for line in output("/usr/libexec/unitbox/unitbox-complete", *words).splitlines()]
+        lines = output("/usr/libexec/unitbox/unitbox-complete", *words).splitlines()
+        return [line.partition(":")[0] for line in lines]
 
     known = verbs_and_options()
     assert {verb: offered(verb, "-") for verb in offered("")} == known

@@ -29,8 +29,9 @@ def systemctl(*arguments):
 
 
 def units_left():
-    files = output("find", "/etc/systemd", "/usr/lib/systemd", "/run/systemd", "/var/lib/systemd", "-iname", "*unitbox*",
-                   "-not", "-path", "/run/systemd/journal.unitbox*", "-not", "-path", "/run/systemd/propagate/*")
+    files = output("find", "/etc/systemd", "/usr/lib/systemd", "/run/systemd", "/var/lib/systemd",
+                   "-iname", "*unitbox*", "-not", "-path", "/run/systemd/journal.unitbox*",
+                   "-not", "-path", "/run/systemd/propagate/*")
     return systemctl("list-units", "--all", "--no-legend", "*unitbox*").splitlines() + files.splitlines()
 
 

@@ -44,9 +44,10 @@ def build(system):
         if not stamp.exists() or stamp.read_text() != wanted:
             shutil.rmtree(folder, ignore_errors=True)
             clone(folder / "unitbox")
-            # The unit tests have stages of their own. Without debugging information the code is the same.
-            call(*tools.command("env", f"--chdir={inside}/unitbox", "DEB_BUILD_OPTIONS=nocheck noautodbgsym",
-                                "DEB_CFLAGS_STRIP=-g", "dpkg-buildpackage", "--no-sign", "-z1", mnt=folder))
+            # Other stages run the unit tests and the optimised code; without those a build costs half.
+            call(*tools.command("env", f"--chdir={inside}/unitbox", "DEB_CFLAGS_STRIP=-g",
+                                "DEB_BUILD_OPTIONS=nocheck noopt noautodbgsym", "dpkg-buildpackage",
+                                "--no-sign", "-z1", mnt=folder))
             [changes] = folder.glob("*.changes")
             (folder / "lintian.txt").write_text(call(*tools.command(
                 "lintian", "--allow-root", "--fail-on=none", "--tag-display-limit=0", inside / changes.name,
