@@ -7,6 +7,7 @@ pages = {
     'broker.md': ['unitbox-broker.8', 'start agent runs for callers other than root'],
     'credentials.md': ['unitbox.credentials.7', 'tokens that the agent uses and never holds'],
     'files.md': ['unitbox.files.7', 'workspaces, kept changes, base images and caches'],
+    'network.md': ['unitbox.network.7', 'what a run may reach'],
     'generator.md': ['unitbox-agent-generator.8', 'make services and timers of agent files'],
 }
 
