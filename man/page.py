@@ -29,7 +29,7 @@ def table_as_list(table: re.Match[str]) -> str:
                     for title, cell in zip(titles[1:], cells) if cell]
         entries.append(f"{term or '-'}\n: " + "  \n  ".join(labelled or ["-"]) + "\n")
     plain = len(titles) > 2 or not all(titles) or titles[1] in ("Meaning", "Does", "Value", "Run")
-    heading = f"{titles[0]}:\n\n" if "`" in titles[0] else "" if plain else " / ".join(titles) + ":\n\n"
+    heading = "" if plain and "`" not in "".join(titles) else " / ".join(filter(None, titles)) + ":\n\n"
     return heading + "\n".join(entries)
 
 
