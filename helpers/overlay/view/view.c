@@ -102,6 +102,7 @@ static int add_cgroup(View *view, const Agent *agent) {
 int view_add_agent(View *view, const Agent *agent) {
     bool writable_usr = view_is_on_host(view) && view->stage->policy->filesystem.writable_base;
 
+    caller_clear(&view->caller);
     view->caller = caller_from_json(view->stage->record);
 
     int r = view_add_accounts(view, agent);
