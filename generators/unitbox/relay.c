@@ -202,7 +202,7 @@ int relay_run(Relay *relay) {
     AUTO_CLOSE int signal_fd = signalfd(-1, &set, SFD_CLOEXEC);
     struct pollfd fds[] = {{relay->control_fd, POLLIN}, {signal_fd, POLLIN}};
 
-    for (;;) {
+    while (!relay->record) {
         CLEANUP(message_clear) Message message = {0};
 
         if (poll(fds, ELEMENTS(fds), -1) < 0)

@@ -2,6 +2,7 @@
  * is the one way out: nothing under the agent's user reports on a run. */
 
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -69,13 +70,12 @@ int main(void) {
     sigprocmask(SIG_BLOCK, &signals, NULL);
     ask_for_time();
 
-    /* The thread comes second, since a process with two cannot change its mount namespace. */
-    if (stage_init(&stage, "finish", 0) >= 0) {
-        if (pthread_create(&thread, NULL, ask_again_at_sigterm, &signals) == 0)
-            pthread_detach(thread);
-        if (finish(&stage) >= 0)
-            return EXIT_SUCCESS;
-    }
+    /* The thread stays in the namespace that systemd made, which spares this one the wait for its end. */
+    if (pthread_create(&thread, NULL, ask_again_at_sigterm, &signals) == 0)
+        pthread_detach(thread);
+    unshare(CLONE_FS);
+    if (stage_init(&stage, "finish", 0) >= 0 && finish(&stage) >= 0)
+        return EXIT_SUCCESS;
 
     AUTO_FREE char *message = text_escape(failure_message());
     fprintf(stderr, "%s\n", message);

@@ -102,9 +102,6 @@ static int take_orders(Setup *setup) {
         (claimed && ((r = stage_reread(&setup->stage, "start")) < 0 || (r = audit_start(&setup->stage)) < 0)))
         return r;
 
-    caller_clear(&setup->view.caller);
-    setup->view.caller = caller_from_json(setup->stage.record);
-
     /* The launcher's parcel for the proxy is in place by now, and the listeners go behind it. */
     AUTO_CLOSE int to_proxy = message_take_fd(&setup->stage.parcel, "to_proxy");
     setup->demand_fd = network_listen(&setup->stage.policy->network,
@@ -115,6 +112,16 @@ static int take_orders(Setup *setup) {
     AUTO_CLOSE int files_fd = message_take_fd(&setup->orders, "files");
     r = json_read_fd(files_fd, &files);
     return r < 0 ? r : view_add_files(&setup->view, files);
+}
+
+/* Taking a mount namespace down means waiting for the kernel. On the shelf, that happens after the caller has
+ * its result. */
+static int shelve_namespaces(const Setup *setup) {
+    AUTO_FREE char *path = xasprintf("%s/ns/mnt", setup->agent.proc);
+    AUTO_CLOSE int own = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC),
+                   agents = open(path, O_RDONLY | O_CLOEXEC);
+
+    return stage_shelve(&setup->stage, NULL, (NamedFd[]){{"staging", own}, {"view", agents}, {NULL}});
 }
 
 static int confine(Setup *setup) {
@@ -129,7 +136,8 @@ static int confine(Setup *setup) {
 
     if ((r = verify_agent(agent, setup->stage.policy)) < 0 ||
         (r = verify_limits(agent, &setup->stage.policy->limits)) < 0 ||
-        (r = view_add_agent(&setup->view, agent)) < 0 || (r = view_enter(&setup->view, agent)) < 0 ||
+        (r = view_add_agent(&setup->view, agent)) < 0 || (r = shelve_namespaces(setup)) < 0 ||
+        (r = view_enter(&setup->view, agent)) < 0 ||
         (r = streams_open(&setup->streams, json_object_get(setup->stage.live, "terminal"), &setup->orders,
                           agent)) < 0)
         return r;

@@ -11,9 +11,6 @@
 int pool_check_policy(const Policy *policy) {
     if (policy->pool > 0 && policy->network.published.count > 0)
         return fail(EINVAL, "Pool= and Publish= do not go together: only one sandbox can hold a port");
-    if (policy->pool > 0 && policy->filesystem.hide.count > 0 && policy->filesystem.read_only.count > 0)
-        return fail(EINVAL, "Pool= does not go with both Hide= and ReadOnly=: a file that appeared in a "
-                            "ReadOnly= path while the sandbox waited would not be hidden");
     return 0;
 }
 
