@@ -40,16 +40,22 @@ static void drop(Pool *pool, size_t index) {
     memmove(pool->sandboxes + index, pool->sandboxes + index + 1, (--pool->count - index) * sizeof(Sandbox));
 }
 
-/* Drops those that have died, have grown old, or were made for another `fingerprint`. */
-static void retire(Pool *pool, const char *fingerprint) {
+/* Drops those that have died, have grown old, or were made for another `fingerprint`. Returns how many had
+ * died. */
+static size_t retire(Pool *pool, const char *fingerprint) {
     bool changed = !pool->fingerprint || !streq(pool->fingerprint, fingerprint);
+    size_t dead = 0;
 
-    for (size_t i = pool->count; i-- > 0;)
-        if (changed || now_usec(CLOCK_MONOTONIC) > pool->sandboxes[i].made + STANDBY_MAX_USEC ||
-            poll(&(struct pollfd){pool->sandboxes[i].wires.near[WIRE_CALLER], POLLIN}, 1, 0) != 0)
+    for (size_t i = pool->count; i-- > 0;) {
+        bool died = poll(&(struct pollfd){pool->sandboxes[i].wires.near[WIRE_CALLER], POLLIN}, 1, 0) != 0;
+
+        dead += died && !changed;
+        if (died || changed || now_usec(CLOCK_MONOTONIC) > pool->sandboxes[i].made + STANDBY_MAX_USEC)
             drop(pool, i);
+    }
     if (changed)
         string_replace(&pool->fingerprint, xstrdup(fingerprint));
+    return dead;
 }
 
 /* Adds one sandbox at the most, so that claims need not wait for a whole refill. Returns 1 if it did. */
@@ -63,7 +69,8 @@ static int tend(Pool *pool) {
     int r = launch_prepare(&launch, &request);
     AUTO_FREE char *fingerprint = r < 0 ? xstrdup("") : pool_fingerprint(&launch);
 
-    retire(pool, fingerprint);
+    if (retire(pool, fingerprint) > 0)
+        return fail(ECHILD, "a sandbox ended while it waited; a run of the policy will say why");
     if (r < 0 || pool->count >= launch.policy->pool || (r = launch_start(&launch)) < 0)
         return r;
 

@@ -1,10 +1,12 @@
 #include "relay.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/param.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <systemd/sd-daemon.h>
@@ -17,19 +19,31 @@
 #include "base/text.h"
 
 #define ESCAPE_KEY 0x1d /* Ctrl-] three times in a second stops the run, as it leaves systemd-run */
+#define BACKLOG_MAX MIB /* of keys that the command has not read; more are dropped */
 
 /* One direction, with a thread of its own: the caller's descriptors are shared with other processes, so they
  * cannot be made non-blocking, and a reader that stalls must hold up neither signals nor the other streams.
  */
 typedef struct Pump {
     int from, to;
-    bool terminal;
+    bool terminal, from_terminal;
     int control_fd;
     pthread_t thread;
     bool running, saw_nested_sandbox;
-    int error;
+    _Atomic int error;
     char buffer[64 * 1024];
 } Pump;
+
+static void send_signal(int control_fd, int number, bool group) {
+    AUTO_JSON json_t *body = must(json_pack("{si, sb, sb}", "signal", number, "group", group, "stop",
+                                            number == SIGTERM || number == SIGHUP));
+    channel_send(control_fd, body, NULL, MSG_DONTWAIT);
+}
+
+static void give_up(Pump *pump, int error) {
+    pump->error = error;
+    send_signal(pump->control_fd, SIGTERM, false);
+}
 
 static void wait_for(int fd, short event) {
     poll(&(struct pollfd){fd, event}, 1, -1);
@@ -60,35 +74,68 @@ static bool pump_write(Pump *pump, size_t size) {
             wait_for(pump->to, POLLOUT);
         else if (errno != EINTR) {
             /* Those two mean that the reader has left, which the command learns as it would without us. */
-            pump->error = errno == EPIPE || (errno == EIO && pump->terminal) ? 0 : errno;
+            if (errno != EPIPE && !(errno == EIO && pump->terminal))
+                give_up(pump, errno);
             return false;
         }
     }
     return true;
 }
 
-static void send_signal(int control_fd, int number, bool group) {
-    AUTO_JSON json_t *body = must(json_pack("{si, sb, sb}", "signal", number, "group", group, "stop",
-                                            number == SIGTERM || number == SIGHUP));
-    channel_send(control_fd, body, NULL, MSG_DONTWAIT);
+typedef struct Escape {
+    uint64_t first;
+    unsigned count;
+} Escape;
+
+static void watch_for_escape(const Pump *pump, Escape *escape, size_t size) {
+    for (size_t i = 0; i < size; i++) {
+        if (pump->buffer[i] != ESCAPE_KEY || now_usec(CLOCK_MONOTONIC) > escape->first + USEC_PER_SEC)
+            escape->count = 0;
+        if (pump->buffer[i] == ESCAPE_KEY && escape->count++ == 0)
+            escape->first = now_usec(CLOCK_MONOTONIC);
+        if (escape->count == 3)
+            send_signal(pump->control_fd, SIGTERM, false);
+    }
+}
+
+/* It goes on reading while the command does not, or the command could put the escape keys out of reach. */
+static void *pump_keys(void *userdata) {
+    static char backlog[BACKLOG_MAX];
+    Pump *pump = userdata;
+    Escape escape = {0};
+
+    for (size_t held = 0;;) {
+        struct pollfd fds[] = {{pump->from, POLLIN}, {held > 0 ? pump->to : -1, POLLOUT}};
+
+        poll(fds, ELEMENTS(fds), -1);
+        ssize_t size = fds[0].revents ? pump_read(pump) : 0;
+        if (fds[0].revents && size <= 0)
+            return NULL;
+        watch_for_escape(pump, &escape, (size_t)size);
+        size_t kept = MIN((size_t)size, sizeof(backlog) - held);
+        memcpy(backlog + held, pump->buffer, kept);
+        held += kept;
+
+        size = held > 0 ? write(pump->to, backlog, held) : 0;
+        if (size > 0)
+            memmove(backlog, backlog + size, held -= (size_t)size);
+        else if (fds[1].revents & POLLHUP)
+            held = 0;
+    }
 }
 
 static void *pump_input(void *userdata) {
     Pump *pump = userdata;
-    uint64_t first_escape = 0;
-    unsigned escapes = 0;
     char last = '\n';
+    ssize_t size;
 
-    for (ssize_t size; (size = pump_read(pump)) > 0 && pump_write(pump, (size_t)size);) {
+    while ((size = pump_read(pump)) > 0 && pump_write(pump, (size_t)size))
         last = pump->buffer[size - 1];
-        for (ssize_t i = 0; pump->terminal && i < size; i++) {
-            if (pump->buffer[i] != ESCAPE_KEY || now_usec(CLOCK_MONOTONIC) > first_escape + USEC_PER_SEC)
-                escapes = 0;
-            if (pump->buffer[i] == ESCAPE_KEY && escapes++ == 0)
-                first_escape = now_usec(CLOCK_MONOTONIC);
-            if (escapes == 3)
-                send_signal(pump->control_fd, SIGTERM, false);
-        }
+
+    /* The command must not take half its input for the whole. EBADF is how nohup says that there is none. */
+    if (size < 0 && errno != EBADF && !(errno == EIO && pump->from_terminal)) {
+        give_up(pump, errno);
+        return NULL;
     }
 
     /* On a terminal, the end-of-file key first ends an open line. */
@@ -177,15 +224,17 @@ static int begin(Relay *relay, Message *started, struct termios *saved, bool *ra
         cfmakeraw(&modes);
         tcsetattr(STDIN_FILENO, TCSADRAIN, &modes);
         copy_window(master);
+        fcntl(master, F_SETFL, O_NONBLOCK);
     }
 
     /* As a service's main process, say that the command has started. A child of one must not. */
     if (streq(getenv("SYSTEMD_EXEC_PID") ?: "", format_number((uint64_t)getpid()).text))
         sd_notify(0, "READY=1");
 
-    input.control_fd = relay->control_fd;
-    pump_start(&input, pump_input, STDIN_FILENO, master >= 0 ? master : take_fd(&relay->stdin_fd),
-               master >= 0);
+    input.control_fd = output.control_fd = errors.control_fd = relay->control_fd;
+    input.from_terminal = isatty(STDIN_FILENO);
+    pump_start(&input, *raw ? pump_keys : pump_input, STDIN_FILENO,
+               master >= 0 ? master : take_fd(&relay->stdin_fd), master >= 0);
     pump_start(&output, pump_output, master >= 0 ? master : take_fd(&relay->stdout_fd), STDOUT_FILENO,
                master >= 0);
     pump_start(&errors, pump_output, take_fd(&relay->stderr_fd), STDERR_FILENO, false);
@@ -224,10 +273,13 @@ int relay_run(Relay *relay) {
         pthread_join(output.thread, NULL);
     if (errors.running)
         pthread_join(errors.thread, NULL);
+    /* Flushed, so that the terminal's answers to the command's queries do not reach the caller's shell. */
     if (raw)
-        tcsetattr(STDIN_FILENO, TCSADRAIN, &saved);
+        tcsetattr(STDIN_FILENO, TCSAFLUSH, &saved);
 
     relay->saw_nested_sandbox = output.saw_nested_sandbox || errors.saw_nested_sandbox;
     int error = output.error ? output.error : errors.error;
-    return error ? fail(error, "cannot write the command's output: %m") : 0;
+    if (error)
+        return fail(error, "cannot write the command's output: %m");
+    return input.error ? fail(input.error, "cannot read the command's input: %m") : 0;
 }

@@ -15,5 +15,5 @@ typedef struct Relay {
 void relay_block_signals(void);
 
 /* Returns when the run has ended and all its output is written. Takes the three streams. An error means
- * that output was lost. */
+ * that a stream failed, which also stops the run. */
 int relay_run(Relay *relay);

@@ -156,7 +156,9 @@ static int follow(Message *reply, bool quiet) {
     if (relay.saw_nested_sandbox && !json_get_boolean(begun, "nested_sandbox") && !quiet)
         report_line("run %s: to let it make a sandbox of its own, set NestedSandbox=yes",
                     json_get_string(begun, "run"));
-    return relayed < 0 && status == 0 ? EXIT_UNITBOX : status;
+    if (relayed < 0 && status == 0)
+        report_line("run %s had succeeded by then", json_get_string(begun, "run"));
+    return relayed < 0 ? EXIT_UNITBOX : status;
 }
 
 static int start_and_follow(const Call *call, RunOptions *options) {

@@ -106,6 +106,9 @@ static int open_template(uint64_t size) {
     if ((r = format(image)) < 0 || (r = copy_image(image, template, size)) < 0)
         return r;
 
+    /* Only round sizes, since a caller may choose any. */
+    if (size % GIB != 0 && (size & (size - 1)) != 0)
+        return take_fd(&template);
     if (fsync(template) < 0 || (linkat(template, "", AT_FDCWD, path, AT_EMPTY_PATH) < 0 && errno != EEXIST))
         return fail(errno, "cannot store %s: %m", path);
     return take_fd(&template);

@@ -55,11 +55,27 @@ static int fill(Varlink *link, Message *message, size_t *ret_size) {
     }
 }
 
+/* Parsed, a value takes a hundred times the room of its text. */
+static size_t count_values(const char *text) {
+    size_t count = 0;
+
+    for (bool quoted = false; *text; text++)
+        if (*text == '"')
+            quoted = !quoted;
+        else if (quoted)
+            text += *text == '\\' && text[1];
+        else
+            count += *text == ',' ? 1 : *text == '{' || *text == '[' ? 16 : 0;
+    return count;
+}
+
 int varlink_receive(Varlink *link, Message *ret) {
     size_t size;
 
     *ret = (Message){0};
     int r = fill(link, ret, &size);
+    if (r > 0 && link->limit != SIZE_MAX && count_values(link->buffer + link->start) > link->limit / 128)
+        r = fail(EMSGSIZE, "a message has more than %zu values", link->limit / 128);
     if (r > 0) {
         r = json_parse(link->buffer + link->start, size, &ret->body) < 0 ? -EBADMSG : 1;
         link->start += size + 1;

@@ -46,6 +46,12 @@ Unit *plan_add_service(Plan *plan, const PlanInput *input, const char *role, con
     /* 1, not 0: only then does the kernel skip a core_pattern handler, which would log and store for it. */
     unit_set_number(unit, "LimitCORE", 1);
 
+    /* A helper that has been taken over must not exhaust the host. The agent's unit has the policy's. */
+    if (plan->agent) {
+        unit_set_number(unit, "MemoryMax", GIB);
+        unit_set_number(unit, "TasksMax", 256);
+    }
+
     /* journald drops entries past the limit without telling the sender, and ignores a limit of 0. */
     unit_set_duration(unit, "LogRateLimitIntervalUSec", USEC_PER_SEC);
     unit_add(unit, "LogRateLimitBurst", "u", json_integer(100000000), xstrdup("LogRateLimitBurst=100000000"));

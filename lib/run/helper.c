@@ -1,7 +1,10 @@
 #include "run/helper.h"
 
+#include <linux/sockios.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "base/alloc.h"
@@ -23,6 +26,15 @@ static void outwait_sigcont(bool exiting) {
 #endif
 }
 
+/* journald looks up a sender's unit while it lives, and an entry without one counts as made up. It has done
+ * so by the time it reads the greeting that systemd sent on this process's standard error. */
+static void await_journald(void) {
+    int unread;
+
+    for (unsigned i = 0; i < 10000 && ioctl(STDERR_FILENO, SIOCOUTQ, &unread) == 0 && unread > 0; i++)
+        poll(NULL, 0, 1);
+}
+
 static int init(Helper *helper, const char *name, int flags) {
     *helper = (Helper){.status_fd = -1, .tokens_fd = -1};
     outwait_sigcont(false);
@@ -38,6 +50,7 @@ static int init(Helper *helper, const char *name, int flags) {
     int r = json_read_fd(orders_fd, &helper->orders);
     if (r < 0 || (r = policy_import(json_object_get(helper->orders, "settings"), &helper->policy)) < 0)
         return fail_context(r, "cannot read the orders");
+    await_journald();
     return audit_new(helper->orders, name, &helper->audit);
 }
 

@@ -66,16 +66,13 @@ static int start_units(Launch *launch) {
 }
 
 /* From here on the run counts towards its caller's limits. */
-static int write_record(const Launch *launch) {
-    const Caller *caller = launch->request->caller;
-    bool keeps =
-        json_get_string(launch->record, "workspace") && launch->policy->filesystem.changes != CHANGES_DISCARD;
-
-    AUTO_CLOSE int quota_fd = caller->uid == 0 ? -1 : access_claim_quota(caller, keeps);
-    return caller->uid != 0 && quota_fd < 0 ? quota_fd : record_write(launch->record);
+static int write_record(const Launch *launch, int *quota_fd) {
+    int r = record_write(launch->record);
+    closep(quota_fd);
+    return r;
 }
 
-static int start_cold(Launch *launch) {
+static int start_cold(Launch *launch, int *quota_fd) {
     const char *invocation = json_get_string(launch->record, "invocation");
 
     int r = ports_check_free(&launch->policy->network);
@@ -83,8 +80,7 @@ static int start_cold(Launch *launch) {
         return r;
     if (!launch->request->standby)
         warm_up_cgroups(launch->systemd_version);
-    if ((r = paths_prepare()) < 0 ||
-        (r = wires_connect(&launch->wires, &launch->plan, launch->policy->process.nested_sandbox)) < 0)
+    if ((r = wires_connect(&launch->wires, &launch->plan, launch->policy->process.nested_sandbox)) < 0)
         return r;
 
     AUTO_JSON json_t *live = describe_run(launch);
@@ -93,7 +89,8 @@ static int start_cold(Launch *launch) {
         return live_fd;
 
     unit_set_fd(launch->plan.agent, "StandardInputFileDescriptor", live_fd);
-    if ((!launch->request->standby && (r = write_record(launch)) < 0) || (r = start_units(launch)) < 0) {
+    if ((!launch->request->standby && (r = write_record(launch, quota_fd)) < 0) ||
+        (r = start_units(launch)) < 0) {
         record_remove(launch->record);
         live_file_remove(invocation);
     }
@@ -103,14 +100,14 @@ static int start_cold(Launch *launch) {
 }
 
 /* If this fails, the sandbox ends as one that was never claimed. */
-static int start_warm(Launch *launch, Message *sandbox) {
+static int start_warm(Launch *launch, Message *sandbox, int *quota_fd) {
     wires_take(&launch->wires, sandbox);
     json_put_string(launch->record, "run", json_get_string(sandbox->body, "run"));
     json_put_string(launch->record, "invocation", json_get_string(sandbox->body, "invocation"));
     json_object_set_new(launch->record, "warm", json_true());
 
     int r = launch_plan(launch, (unsigned)json_get_number(sandbox->body, "systemd"));
-    if (r < 0 || (r = write_record(launch)) < 0)
+    if (r < 0 || (r = write_record(launch, quota_fd)) < 0)
         return r;
     warm_up_cgroups(launch->systemd_version);
 
@@ -123,8 +120,17 @@ static int start_warm(Launch *launch, Message *sandbox) {
 
 int launch_start(Launch *launch) {
     CLEANUP(message_clear) Message sandbox = {0};
+    const Caller *caller = launch->request->caller;
+    bool keeps =
+        json_get_string(launch->record, "workspace") && launch->policy->filesystem.changes != CHANGES_DISCARD;
+    AUTO_CLOSE int quota_fd = -1;
 
-    int r = pool_claim(launch, &sandbox) ? start_warm(launch, &sandbox) : start_cold(launch);
+    int r = paths_prepare();
+    if (r < 0 || (caller->uid != 0 && (r = quota_fd = access_claim_quota(caller, keeps)) < 0))
+        return r;
+
+    r = pool_claim(launch, &sandbox) ? start_warm(launch, &sandbox, &quota_fd)
+                                     : start_cold(launch, &quota_fd);
     if (r >= 0 && !launch->request->standby)
         orders_send(launch);
     return r;

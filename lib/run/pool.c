@@ -4,15 +4,8 @@
 #include <sys/un.h>
 
 #include "base/alloc.h"
-#include "base/fail.h"
 #include "base/file.h"
 #include "base/text.h"
-
-int pool_check_policy(const Policy *policy) {
-    if (policy->pool > 0 && policy->network.published.count > 0)
-        return fail(EINVAL, "Pool= and Publish= do not go together: only one sandbox can hold a port");
-    return 0;
-}
 
 static void add_file(json_t *facts, const char *path) {
     struct stat st = {0};

@@ -9,9 +9,6 @@
 
 #define POOL_SOCKET RUNTIME_DIR "/pools"
 
-/* Refuses Pool= beside settings that cannot be made ready ahead of time. */
-int pool_check_policy(const Policy *policy);
-
 /* Covers all that a waiting sandbox has taken from the policy and the host. */
 char *pool_fingerprint(const Launch *launch);
 

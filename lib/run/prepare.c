@@ -14,7 +14,6 @@
 #include "run/launch.h"
 #include "run/layers.h"
 #include "run/paths.h"
-#include "run/pool.h"
 #include "run/record.h"
 #include "run/secret.h"
 #include "trust/trust.h"
@@ -100,8 +99,6 @@ static int check_request(Launch *launch, const json_t *earlier, char **ret_works
         return r;
 
     const Policy *policy = launch->policy;
-    if ((r = pool_check_policy(policy)) < 0)
-        return r;
     if (policy->tenant_needed_by && !request->standby)
         return fail(EINVAL, "%s: the policy uses ${TENANT}; name one with --tenant",
                     policy->tenant_needed_by);
@@ -114,6 +111,19 @@ static int check_request(Launch *launch, const json_t *earlier, char **ret_works
     return workspace ? check_workspace(launch, workspace, ret_workspace) : 0;
 }
 
+static int find_earlier(const RunRequest *request, json_t **ret) {
+    RunRequest resolved = *request;
+    AUTO_FREE char *real = NULL;
+    struct stat st;
+
+    /* With root's rights, the outcome would tell a caller of folders that it cannot see. */
+    int r = request->workspace && request->caller->uid != 0
+                ? access_check_workspace(request->caller, request->workspace, &real, &st)
+                : 0;
+    resolved.workspace = real ?: request->workspace;
+    return r < 0 ? r : layers_find_earlier(&resolved, ret);
+}
+
 int launch_prepare(Launch *launch, const RunRequest *request) {
     AUTO_FREE char *workspace = NULL;
     AUTO_JSON json_t *earlier = NULL;
@@ -121,7 +131,7 @@ int launch_prepare(Launch *launch, const RunRequest *request) {
     *launch = (Launch){.request = request, .caller_fd = -1, .stdin_fd = -1, .stdout_fd = -1, .stderr_fd = -1};
     wires_init(&launch->wires);
 
-    int r = request->continues ? layers_find_earlier(request, &earlier) : 0;
+    int r = request->continues ? find_earlier(request, &earlier) : 0;
     if (r < 0 || (r = check_request(launch, earlier, &workspace)) < 0 ||
         (r = begin_record(launch, workspace)) < 0)
         return r;

@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/quantity.h"
 #include "base/text.h"
 #include "run/outcome.h"
 
@@ -145,6 +146,19 @@ int record_read(const char *invocation, json_t **ret) {
     return 0;
 }
 
+int record_refuse_others_name(const char *run, bool only_alive) {
+    CLEANUP(closedirp) DIR *dir = opendir(NAMES_DIR);
+    char latest[INVOCATION_LENGTH + 1];
+    uint64_t uid;
+
+    for (const struct dirent *entry; dir && name_is_valid(run) && (entry = readdir(dir));)
+        if (parse_number(entry->d_name, 1, UINT32_MAX, &uid) >= 0 && read_name(uid, run, latest) == 0 &&
+            (!only_alive || probe(latest, LOCK_NB) > 0))
+            return fail(ENOENT, "run '%s' is user %s's; to mean that one, give its invocation %s", run,
+                        entry->d_name, latest);
+    return 0;
+}
+
 int record_find(uid_t caller, const char *run, json_t **ret) {
     AUTO_JSON json_t *record = NULL;
     char latest[INVOCATION_LENGTH + 1];
@@ -157,6 +171,8 @@ int record_find(uid_t caller, const char *run, json_t **ret) {
     else if (is_invocation(run))
         r = record_read(run, &record);
 
+    if (r == -ENOENT && caller == 0 && record_refuse_others_name(run, false) < 0)
+        return r;
     if (r == -ENOENT || (r >= 0 && caller != 0 && json_get_number(record, "caller") != caller))
         return fail(ENOENT, "no run named '%s'; `unitbox list --all` shows them", run);
     if (r >= 0)

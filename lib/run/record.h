@@ -29,6 +29,9 @@ int record_claim_name(const json_t *record);
 int record_read(const char *invocation, json_t **ret);
 /* `run` is the name of the caller's latest run of that name, or an invocation. */
 int record_find(uid_t caller, const char *run, json_t **ret);
+/* For root, who lists every caller's runs: fails with the invocation if another caller has a run of that
+ * name. */
+int record_refuse_others_name(const char *run, bool only_alive);
 /* Waits for the run's unit to be gone, then reads the record again. */
 int record_wait(json_t **record);
 

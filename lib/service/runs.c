@@ -84,5 +84,9 @@ int method_stop(Exchange *exchange) {
     int r = exchange_find_run(exchange, &record);
     if (r < 0 || (!record_has_ended(record) && (r = stop(record)) < 0))
         return r;
+    /* Root must not take the stop of its own old run for that of the one that it sees running. */
+    if (record_has_ended(record) && exchange->caller->uid == 0 &&
+        (r = record_refuse_others_name(json_get_string(exchange->parameters, "run"), true)) < 0)
+        return r;
     return reply_when_gone(exchange, &record);
 }

@@ -267,6 +267,7 @@ def test_bad_calls_get_errors_and_the_connection_goes_on(shared):
     assert [reply.get("error", "").split(".")[-1] for reply in replies] == [
         "MethodNotFound", "InvalidParameter", "InvalidParameter", "InvalidParameter", "ExpectedMore", "Refused",
         "NotFound", "Failed", "Failed", "Failed", "", "Failed"]
+    assert "values" in exchange(message("List", x=[{}] * 5000))[0]["parameters"]["message"]
     assert "larger than 8M" in exchange(b" " * (9 << 20))[0]["parameters"]["message"]
 
 
@@ -278,3 +279,12 @@ def test_one_user_cannot_take_all_connections(unitbox):
         connection.close()
     time.sleep(0.1)
     wait_until(lambda: unitbox("list", user="tester").status == 0)
+
+
+def test_root_is_told_whose_run_a_name_means(unitbox, shared, run_name):
+    for _ in "without a run of its own", "with one":
+        process = start_ready(unitbox, *shared, "-u", run_name, *WAITING, user="tester")
+        refused = unitbox("stop", run_name)
+        assert refused.status == 1 and "give its invocation" in refused.stderr
+        assert (unitbox("stop", refused.stderr.split()[-1]).status, process.wait(30)) == (0, 143)
+        unitbox("run", "-u", run_name, "true")

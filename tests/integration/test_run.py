@@ -179,3 +179,10 @@ def test_many_runs_at_once(unitbox):
     users = {process.stdout.readline() for process in processes}
     assert [process.communicate("\n")[0] for process in processes] == [f"{n}\n" for n in range(12)]
     assert len(users) == 12
+
+
+def test_input_that_fails_is_no_end_of_file(unitbox):
+    folder, unreadable = os.open("/", os.O_RDONLY), os.open("/dev/null", os.O_WRONLY)
+    failed, none = (unitbox("run", "wc", "-c", stdin=fd) for fd in (folder, unreadable))
+    assert (failed.status, failed.stdout) == (125, "") and "cannot read the command's input" in failed.stderr
+    assert (none.status, none.stdout) == (0, "0\n")

@@ -73,9 +73,9 @@ def test_ctrl_c_reaches_the_whole_job_through_pipes(unitbox):
 
 
 def test_escape_keys_stop_a_program_that_takes_every_key(unitbox):
-    terminal = Terminal(unitbox, "sh", "-c", "stty raw; echo ready; exec sleep 100")
+    terminal = Terminal(unitbox, "sh", "-c", "stty raw -echo; echo ready; exec sleep 100")
     terminal.expect("ready")
-    terminal.type("\x1d" * 3)
+    terminal.type("unread " * 20000 + "\x1d" * 3)
     assert terminal.end() == 143
 
 
