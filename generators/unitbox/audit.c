@@ -1,3 +1,5 @@
+#include <syslog.h>
+
 #include "audit/reader.h"
 #include "base/alloc.h"
 #include "base/fail.h"
@@ -5,27 +7,36 @@
 #include "base/text.h"
 #include "report.h"
 #include "service/service.h"
+#include "summary.h"
 #include "verb.h"
 
 typedef struct Timeline {
-    bool as_json, names_runs;
+    bool as_json, names_runs, summary_only;
     json_t *sequences; /* the last number seen, by source; NULL if entries are left out on purpose */
     size_t count;
+    Summary summary;
 } Timeline;
 
-static void check_sequence(Timeline *timeline, const json_t *entry) {
-    const char *source = json_get_string(entry, "UNITBOX_SOURCE");
-    if (!source || !timeline->sequences)
-        return;
+static void timeline_clear(Timeline *timeline) {
+    summary_clear(&timeline->summary);
+}
 
-    uint64_t number = audit_number(entry, "UNITBOX_SEQUENCE"),
-             expected = json_get_number(timeline->sequences, source) + 1;
-    if (number > expected) {
+static void check_sequence(Timeline *timeline, const json_t *entry) {
+    uint64_t missing = timeline->sequences ? entries_missing(timeline->sequences, entry) : 0;
+
+    if (missing > 0) {
         fflush(stdout);
-        report_line("the journal lacks %s entries of source '%s' here", format_number(number - expected).text,
-                    source);
+        report_line("the journal lacks %s entries of source '%s' here", format_number(missing).text,
+                    json_get_string(entry, "UNITBOX_SOURCE"));
     }
-    json_put_number(timeline->sequences, source, number);
+}
+
+static const char *event_colour(const json_t *entry, const char *event) {
+    if (streq(event, "policy-change"))
+        return COLOUR_YELLOW;
+    if (audit_number(entry, "PRIORITY") <= LOG_NOTICE)
+        return COLOUR_RED;
+    return streq(event, "start") || streq(event, "exit") ? COLOUR_BOLD : "";
 }
 
 static void show(Timeline *timeline, const json_t *entry) {
@@ -43,13 +54,16 @@ static void show(Timeline *timeline, const json_t *entry) {
         return;
     }
 
+    summary_add(&timeline->summary, entry);
+    if (timeline->summary_only)
+        return;
     if (localtime_r(&seconds, &local))
         strftime(clock, sizeof(clock), "%b %d %H:%M:%S", &local);
     printf("%s.%03u ", clock, (unsigned)(usec % USEC_PER_SEC / USEC_PER_MSEC));
     if (timeline->names_runs)
         printf("%-8s ", json_get_string(entry, "UNITBOX_RUN"));
-    printf("%s%-12s%s %s\n", colour(audit_number(entry, "PRIORITY") <= 5 ? COLOUR_RED : ""), event,
-           colour(COLOUR_OFF), json_get_string(entry, "MESSAGE"));
+    printf("%s%-13s%s %s\n", colour(event_colour(entry, event)), event, colour(COLOUR_OFF),
+           json_get_string(entry, "MESSAGE"));
 }
 
 static int show_batch(Message *reply, void *timeline) {
@@ -73,13 +87,14 @@ static int run(Call *call) {
     AUTO_JSON json_t *sequences = must(json_object());
     const char *policy = NULL, *tenant = NULL, *since = NULL, *until = NULL, *directory = NULL;
     bool follow = false, refusals = false;
-    Timeline timeline = {0};
+    CLEANUP(timeline_clear) Timeline timeline = {0};
 
     int r = call_parse(
         call,
         (const Option[]){
             {"follow", 'f', NULL, "Go on until the run ends", .flag = &follow},
             {"refusals", 0, NULL, "Only what was refused", .flag = &refusals},
+            {"summary", 0, NULL, "Only the summary", .flag = &timeline.summary_only},
             {"policy", 0, "NAME", "Only runs of this policy", .text = &policy},
             {"tenant", 0, "NAME", "Only runs for this tenant", .text = &tenant},
             {"since", 'S', "TIME", "From a time such as \"2027-01-31 09:00\", today or -2h", .text = &since},
@@ -90,6 +105,9 @@ static int run(Call *call) {
         });
     if (r < 0)
         return r;
+
+    if (timeline.as_json && timeline.summary_only)
+        return fail(EINVAL, "--json prints entries, and no summary");
 
     const char *name = call->arguments.count > 0 ? call->arguments.items[0] : NULL;
     AUTO_JSON json_t *parameters =
@@ -102,6 +120,8 @@ static int run(Call *call) {
     timeline.sequences = whole ? sequences : NULL;
     timeline.names_runs = !name;
     r = service_stream("Audit", TAKE(parameters), directory, show_batch, &timeline);
+    if (r >= 0 && timeline.count > 0 && !timeline.as_json)
+        summary_print(&timeline.summary, refusals);
     if (r < 0 || timeline.count > 0)
         return r;
     if (whole)

@@ -1,4 +1,5 @@
 #include "base/text.h"
+#include "grants.h"
 #include "policy/load.h"
 #include "report.h"
 #include "verb.h"
@@ -26,7 +27,7 @@ static void print_policy(const Policy *policy, json_t *description) {
     }
 }
 
-static int check(const PolicySource *source, bool as_json) {
+static int check(const PolicySource *source, bool as_json, bool as_settings) {
     CLEANUP(policy_freep) Policy *policy = NULL;
     CLEANUP(strv_clear) Strv advice = {0};
 
@@ -44,7 +45,7 @@ static int check(const PolicySource *source, bool as_json) {
         return EXIT_SUCCESS;
     }
 
-    print_policy(policy, description);
+    (as_settings ? print_policy : grants_print)(policy, description);
     fflush(stdout);
     STRV_FOREACH (line, &advice)
         report_line("advice: %s", line);
@@ -53,18 +54,19 @@ static int check(const PolicySource *source, bool as_json) {
 
 static int run(Call *call) {
     PolicySource source = {0};
-    bool as_json = false;
+    bool as_json = false, as_settings = false;
 
-    int r = call_parse(call, (const Option[]){
-                                 {"property", 'p', "KEY=VALUE", "Set a key of an unnamed section",
-                                  .list = &source.properties},
-                                 {"tenant", 0, "NAME", "What ${TENANT} stands for", .text = &source.tenant},
-                                 OPTION_JSON(&as_json),
-                                 {NULL},
-                             });
+    int r = call_parse(
+        call, (const Option[]){
+                  OPTION_PROPERTY(&source.properties),
+                  OPTION_TENANT(&source.tenant),
+                  {"settings", 's', NULL, "List every setting in force instead", .flag = &as_settings},
+                  OPTION_JSON(&as_json),
+                  {NULL},
+              });
     if (r >= 0) {
         source.policy = call->arguments.items[0];
-        r = check(&source, as_json);
+        r = check(&source, as_json, as_settings);
     }
     strv_clear(&source.properties);
     return r;

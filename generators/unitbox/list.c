@@ -9,9 +9,9 @@ static void add_row(struct libscols_table *table, const json_t *run) {
     const json_t *changes = json_object_get(run, "changes");
     uint64_t now = now_usec(CLOCK_REALTIME), started = json_get_number(run, "started");
     uint64_t files = json_get_number(changes, "files");
-    AUTO_FREE char *age = xasprintf(
-        "%s ago", format_duration(now > started ? (now - started) / USEC_PER_SEC * USEC_PER_SEC : 0).text);
-    AUTO_FREE char *waiting = xasprintf("%s file%s, %s", format_number(files).text, files == 1 ? "" : "s",
+    uint64_t seconds = now > started ? (now - started) / USEC_PER_SEC : 0;
+    AUTO_FREE char *age = xasprintf("%s ago", seconds ? format_duration(seconds * USEC_PER_SEC).text : "0s");
+    AUTO_FREE char *waiting = xasprintf("%s, %s", report_count(files, "file").text,
                                         format_size(json_get_number(changes, "bytes")).text);
     Formatted status = format_number(json_get_number(run, "status"));
 
@@ -60,6 +60,8 @@ static int run(Call *call) {
     json_array_foreach (runs, i, one)
         add_row(table, one);
     scols_print_table(table);
+    printf("\n%s%s listed.%s%s\n", colour(COLOUR_BOLD), report_count(json_array_size(runs), "run").text,
+           colour(COLOUR_OFF), all ? "" : " --all also shows those that have ended and left nothing.");
     return EXIT_SUCCESS;
 }
 

@@ -8,12 +8,13 @@
 #include "verb.h"
 
 extern const Verb verb_run, verb_list, verb_status, verb_wait, verb_stop, verb_diff, verb_apply, verb_discard,
-    verb_audit, verb_check, verb_jwks, verb_image, verb_cache, verb_doctor;
+    verb_audit, verb_check, verb_why, verb_learn, verb_allow, verb_deny, verb_jwks, verb_image, verb_cache,
+    verb_doctor;
 
 static const Verb *const verbs[] = {
-    &verb_run,  &verb_list,  &verb_status,  &verb_wait,   &verb_stop,
-    &verb_diff, &verb_apply, &verb_discard, &verb_audit,  &verb_check,
-    &verb_jwks, &verb_image, &verb_cache,   &verb_doctor, NULL,
+    &verb_run,     &verb_list,  &verb_status, &verb_wait,   &verb_stop,  &verb_diff,  &verb_apply,
+    &verb_discard, &verb_audit, &verb_check,  &verb_why,    &verb_learn, &verb_allow, &verb_deny,
+    &verb_jwks,    &verb_image, &verb_cache,  &verb_doctor, NULL,
 };
 
 static void print_help(FILE *stream) {

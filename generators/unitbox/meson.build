@@ -1,6 +1,8 @@
 command_sources = files(
-    'apply.c', 'audit.c', 'cache.c', 'check.c', 'diff.c', 'discard.c', 'doctor.c', 'image.c', 'jwks.c', 'list.c',
-    'main.c', 'relay.c', 'report.c', 'run.c', 'status.c', 'stop.c', 'verb.c', 'wait.c',
+    'allow.c', 'apply.c', 'audit.c', 'cache.c', 'check.c', 'diff.c', 'discard.c', 'doctor.c', 'grants.c', 'image.c',
+    'jwks.c', 'learn.c', 'list.c', 'main.c', 'missing.c', 'relay.c', 'report.c', 'run.c', 'status.c', 'stop.c',
+    'summary.c', 'verb.c', 'wait.c', 'why.c',
+    'learn/draft.c', 'learn/fold.c', 'learn/lesson.c',
 )
 
 executable(

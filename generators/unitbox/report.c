@@ -1,10 +1,10 @@
 #include "report.h"
 
 #include <locale.h>
-#include <stdarg.h>
 
 #include "base/alloc.h"
 #include "base/text.h"
+#include "missing.h"
 #include "run/outcome.h"
 #include "run/record.h"
 
@@ -18,16 +18,36 @@ const char *colour(const char *code) {
     return wanted ? code : "";
 }
 
+char *report_format(const char *format, va_list arguments) {
+    AUTO_FREE char *text = NULL;
+
+    int r = vasprintf(&text, format, arguments);
+    return text_escape(must(r < 0 ? NULL : text));
+}
+
 void report_line(const char *format, ...) {
-    char text[4096];
     va_list arguments;
 
     va_start(arguments, format);
-    vsnprintf(text, sizeof(text), format, arguments);
+    AUTO_FREE char *text = report_format(format, arguments);
     va_end(arguments);
+    fprintf(stderr, "unitbox: %s\n", text);
+}
 
-    AUTO_FREE char *escaped = text_escape(text);
-    fprintf(stderr, "unitbox: %s\n", escaped);
+void report_row(const char *title, const char *format, ...) {
+    va_list arguments;
+
+    va_start(arguments, format);
+    AUTO_FREE char *text = report_format(format, arguments);
+    va_end(arguments);
+    printf("%11s: %s\n", title, text);
+}
+
+Formatted report_count(uint64_t count, const char *noun) {
+    Formatted result;
+
+    snprintf(result.text, sizeof(result.text), "%ju %s%s", (uintmax_t)count, noun, count == 1 ? "" : "s");
+    return result;
 }
 
 void report_json(const json_t *value) {
@@ -49,6 +69,8 @@ int report_end(const json_t *record, bool quiet) {
     if (!quiet)
         json_array_foreach (json_object_get(record, "notes"), i, note)
             report_line("run %s: %s", run, json_string_value(note));
+    if (status == EXIT_NOT_FOUND && outcome_is(record, CAUSE_EXITED) && !quiet)
+        report_missing_program(record);
     return status;
 }
 
@@ -63,9 +85,14 @@ struct libscols_table *table_new(const char *const *titles) {
 
     /* For the width of characters. */
     setlocale(LC_CTYPE, "C.UTF-8");
+    /* table_add() escapes. */
+    scols_table_enable_noencoding(table, true);
     scols_table_enable_colors(table, *colour(COLOUR_OFF));
-    for (; *titles; titles++)
-        must(scols_table_new_column(table, *titles, 0, titles[1] ? 0 : SCOLS_FL_TRUNC));
+    for (; *titles; titles++) {
+        struct libscols_column *column =
+            must(scols_table_new_column(table, *titles, 0, titles[1] ? 0 : SCOLS_FL_TRUNC));
+        scols_cell_set_color(scols_column_get_header(column), COLOUR_UNDERLINE);
+    }
     return table;
 }
 

@@ -1,4 +1,4 @@
-#include <stdarg.h>
+#include <pwd.h>
 
 #include "base/alloc.h"
 #include "base/text.h"
@@ -6,18 +6,6 @@
 #include "report.h"
 #include "run/record.h"
 #include "verb.h"
-
-static PRINTF(2, 3) void row(const char *title, const char *format, ...) {
-    char text[4096];
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(text, sizeof(text), format, arguments);
-    va_end(arguments);
-
-    AUTO_FREE char *escaped = text_escape(text);
-    printf("%11s: %s\n", title, escaped);
-}
 
 static void print_state(const json_t *shown) {
     uint64_t started = json_get_number(shown, "started"), now = now_usec(CLOCK_REALTIME);
@@ -30,7 +18,7 @@ static void print_state(const json_t *shown) {
         return;
     }
     printf(" at %s; after %s\n", format_timestamp(ended).text, took.text);
-    row("Status", "%d (%s)", (int)json_get_number(shown, "status"), json_get_string(shown, "reason"));
+    report_row("Status", "%d (%s)", (int)json_get_number(shown, "status"), json_get_string(shown, "reason"));
 }
 
 static void print_status(const json_t *shown, const char *unit) {
@@ -43,6 +31,8 @@ static void print_status(const json_t *shown, const char *unit) {
                  {"Invocation", "invocation"}};
     const json_t *changes = json_object_get(shown, "changes");
     AUTO_FREE char *command = text_escape(json_get_string(shown, "command"));
+    uid_t caller = (uid_t)json_get_number(shown, "caller");
+    const struct passwd *account = getpwuid(caller);
     json_t *note;
     size_t i;
 
@@ -52,26 +42,28 @@ static void print_status(const json_t *shown, const char *unit) {
                                                   : "×",
            colour(COLOUR_OFF), json_get_string(shown, "run"), command);
     print_state(shown);
-    row("Policy", "%s (%.12s)", json_get_string(shown, "policy"), json_get_string(shown, "policy_hash"));
-    row("Caller", "%s", format_number(json_get_number(shown, "caller")).text);
+    report_row("Policy", "%s (%.12s)", json_get_string(shown, "policy"),
+               json_get_string(shown, "policy_hash"));
+    report_row("Caller", "%u (%s)", caller, account ? account->pw_name : "unknown");
     for (i = 0; i < ELEMENTS(texts); i++)
         if (json_get_string(shown, texts[i].member))
-            row(texts[i].title, "%s", json_get_string(shown, texts[i].member));
-    row("Unit", "%s", unit);
+            report_row(texts[i].title, "%s", json_get_string(shown, texts[i].member));
+    report_row("Unit", "%s", unit);
 
     if (json_object_get(shown, "tasks"))
-        row("Tasks", "%s", format_number(json_get_number(shown, "tasks")).text);
+        report_row("Tasks", "%s", format_number(json_get_number(shown, "tasks")).text);
     if (json_object_get(shown, "memory"))
-        row("Memory", "%s", format_size(json_get_number(shown, "memory")).text);
+        report_row("Memory", "%s", format_size(json_get_number(shown, "memory")).text);
     if (json_object_get(shown, "memory_peak"))
-        row("Peak memory", "%s", format_size(json_get_number(shown, "memory_peak")).text);
+        report_row("Peak memory", "%s", format_size(json_get_number(shown, "memory_peak")).text);
     if (json_object_get(shown, "cpu_usec"))
-        row("CPU", "%s", format_duration(json_get_number(shown, "cpu_usec")).text);
+        report_row("CPU", "%s", format_duration(json_get_number(shown, "cpu_usec")).text);
     if (changes)
-        row("Waiting", "%s changed, %s", format_number(json_get_number(changes, "files")).text,
-            format_size(json_get_number(changes, "bytes")).text);
+        report_row("Waiting", "%s changed, %s; see `unitbox diff %s`",
+                   report_count(json_get_number(changes, "files"), "file").text,
+                   format_size(json_get_number(changes, "bytes")).text, json_get_string(shown, "run"));
     json_array_foreach (json_object_get(shown, "notes"), i, note)
-        row("Note", "%s", json_string_value(note));
+        report_row("Note", "%s", json_string_value(note));
 }
 
 static int run(Call *call) {

@@ -9,6 +9,7 @@
 #include "agent.h"
 #include "base/alloc.h"
 #include "base/fail.h"
+#include "control.h"
 #include "credentials/encoding.h"
 #include "http/upstream.h"
 #include "listener.h"
@@ -21,6 +22,7 @@
 typedef struct Egress {
     Helper helper;
     Proxy proxy;
+    Control control;
     Listener *listeners;
     size_t n_listeners;
     Task on_signal, on_tokens;
@@ -109,20 +111,24 @@ static int watch_tokens(Egress *egress) {
     return watch_start(&egress->tokens, take_fd(&helper->tokens_fd), &egress->on_tokens);
 }
 
+static int take_listener(void) {
+    CLEANUP(message_clear) Message message = {0};
+
+    int fd = channel_receive(STDIN_FILENO, &message, MSG_DONTWAIT) > 0 ? message_take_fd(&message, "listener")
+                                                                       : -1;
+    return fd < 0 ? fail(EBADF, "no listeners were handed over") : fd;
+}
+
+/* The last is the one for new rules. */
 static int start_listeners(Egress *egress) {
     size_t count = 2 + egress->helper.policy->network.host_ports.count;
-    int r = 0;
+    int r;
 
     egress->listeners = xcalloc(count, sizeof(Listener));
-    while (r >= 0 && egress->n_listeners < count) {
-        CLEANUP(message_clear) Message message = {0};
-
-        if (channel_receive(STDIN_FILENO, &message, MSG_DONTWAIT) <= 0)
-            return fail(EBADF, "no listeners were handed over");
-        r = listener_start(&egress->listeners[egress->n_listeners++], &egress->proxy,
-                           message_take_fd(&message, "listener"));
-    }
-    return r;
+    while ((r = take_listener()) >= 0 && egress->n_listeners < count)
+        if ((r = listener_start(&egress->listeners[egress->n_listeners++], &egress->proxy, r)) < 0)
+            break;
+    return r < 0 ? r : control_start(&egress->control, &egress->proxy, r);
 }
 
 static int serve(Egress *egress) {
@@ -141,6 +147,7 @@ static int run(Egress *egress) {
     Proxy *proxy = &egress->proxy;
     const json_t *parcel = helper->parcel.body;
 
+    control_prepare(&egress->control, helper->policy);
     proxy_init(proxy, helper->policy, ledger_new(helper->audit, network_audit_max(&helper->policy->network)),
                tls_new(json_get_string(parcel, "ca_key"), json_get_string(parcel, "ca_certificate"),
                        json_get_string(helper->orders, "trust_ca")));
@@ -148,6 +155,7 @@ static int run(Egress *egress) {
     AUTO_FREE char *reason = xstrdup(failure_message());
 
     /* Closing adds the last entries, and sends nothing. */
+    control_stop(&egress->control);
     agents_close(proxy);
     upstreams_close(proxy);
     tunnels_close(proxy);

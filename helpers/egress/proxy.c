@@ -30,34 +30,8 @@ void proxy_deinit(Proxy *proxy) {
     wipe(proxy->upstream_login);
 }
 
-char *suggest_allow(const Proxy *proxy, const Target *target, const char *credential) {
-    Address address;
-
-    AUTO_FREE char *rule = !target->path || strlen(target->path) < 400 ? rule_suggest(target) : NULL;
-    if (!rule)
-        return NULL;
-    if (credential)
-        return xasprintf("Allow=%s to [Credential %s]", rule, credential);
-    if (address_parse(target->host, &address) && address_is_private(&address) &&
-        !prefix_list_contains(&proxy->policy->network.allow_private, &address))
-        return xasprintf("Allow=%s and AllowPrivate=%s", rule, target->host);
-    return xasprintf("Allow=%s", rule);
-}
-
-char *describe_denial(const Rule *rule) {
-    return xasprintf("Deny=%s forbids it", rule->text);
-}
-
-const Rule *proxy_find_allow(const Proxy *proxy, const Target *target) {
-    const Rule *const *rule = proxy->allow;
-
-    while (*rule && !rule_matches(*rule, target))
-        rule++;
-    return *rule;
-}
-
 static bool refuse_connection(Proxy *proxy, const Target *target, const Rule *denial, const char *reason) {
-    AUTO_FREE char *suggestion = denial || reason ? NULL : suggest_allow(proxy, target, NULL);
+    AUTO_FREE char *suggestion = denial || reason ? NULL : suggest_allow(proxy->policy, target, NULL);
     AUTO_FREE char *why = denial ? describe_denial(denial) : xstrdup(reason ? reason : REASON_NO_RULE);
 
     ledger_add(proxy->ledger, &(Record){AUDIT_CONNECT_DENY, *target, .rule = denial, .reason = why,
@@ -70,7 +44,7 @@ bool proxy_route(Proxy *proxy, const Address *address, uint16_t port, Route *ret
     const Host *host = hosts_find_address(&proxy->hosts, address);
     AddressText literal = address_format(address);
     Target target = {.host = host ? host->name : literal.text, .port = port};
-    const Rule *const *allow = proxy->allow;
+    const Rule *rule;
 
     if (address->bytes[0] == 127) {
         const PortPair *pair = port_list_find(&network->host_ports, port);
@@ -80,18 +54,9 @@ bool proxy_route(Proxy *proxy, const Address *address, uint16_t port, Route *ret
     if (!host && prefix_contains(&proxy->hosts.range, address))
         return refuse_connection(proxy, &target, NULL, "no look-up gave that address");
 
-    /* A policy gives each host and port one scheme. For a refusal, it is a guess. */
-    while (*allow && !((*allow)->port == port && rule_matches_host(*allow, target.host)))
-        allow++;
-    target.scheme = *allow        ? (*allow)->scheme
-                    : port == 443 ? SCHEME_HTTPS
-                    : port == 80  ? SCHEME_HTTP
-                                  : SCHEME_TCP;
-
-    const Rule *denial = rule_list_match(&network->deny, &target);
-    if (denial || !*allow)
-        return refuse_connection(proxy, &target, denial, NULL);
-    *ret = (Route){target.scheme, hosts_get(&proxy->hosts, target.host), port, *allow};
+    if (ruling_on_connection(proxy->policy, proxy->allow, &target, &rule) != RULING_ALLOWED)
+        return refuse_connection(proxy, &target, rule, NULL);
+    *ret = (Route){target.scheme, hosts_get(&proxy->hosts, target.host), port, rule};
     return ret->host || refuse_connection(proxy, &target, NULL, REASON_NO_ADDRESS);
 }
 
@@ -109,12 +74,26 @@ Target route_target(const Route *route) {
     return (Target){route->scheme, route->host ? route->host->name : "localhost", route->port};
 }
 
+bool route_is_denied_by(const Route *route, const char *address, const Rule *rule) {
+    Target target = route_target(route);
+
+    return route->host && (rule_matches(rule, &target) ||
+                           (address && rule_matches(rule, &(Target){route->scheme, address, route->port})));
+}
+
 void route_refuse(Proxy *proxy, const Route *route, const char *address, const char *reason,
                   const char *suggestion) {
     AUTO_FREE char *copy = xstrdup(reason); /* it may be failure_message() */
 
     ledger_add(proxy->ledger, &(Record){AUDIT_CONNECT_DENY, route_target(route), address, .reason = copy,
                                         .suggestion = suggestion});
+}
+
+void route_cut(Proxy *proxy, const Route *route, const char *address, const Rule *rule) {
+    AUTO_FREE char *reason = describe_denial(rule);
+
+    ledger_add(proxy->ledger,
+               &(Record){AUDIT_CONNECT_DENY, route_target(route), address, .rule = rule, .reason = reason});
 }
 
 void route_opened(Proxy *proxy, const Route *route, const char *address) {

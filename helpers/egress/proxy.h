@@ -7,9 +7,9 @@
 #include "dns/hosts.h"
 #include "io/wire.h"
 #include "ledger.h"
+#include "policy/ruling.h"
 #include "tls/tls.h"
 
-#define REASON_NO_RULE "no rule allows it"
 #define REASON_NO_ADDRESS "the run has used up its made-up addresses (AddressRange=, and at most 65536)"
 
 typedef struct Exchange Exchange;
@@ -39,6 +39,7 @@ typedef struct Proxy {
     size_t n_connections, n_exchanges, n_upstreams;
     size_t window_growth, gathered;
     LIST_HEAD(, Agent) agents;
+    LIST_HEAD(, Exchange) exchanges;
     LIST_HEAD(, Tunnel) tunnels;
     TAILQ_HEAD(UpstreamList, Upstream) upstreams;
 } Proxy;
@@ -51,20 +52,16 @@ void proxy_deinit(Proxy *proxy);
 /* Judges a connection by the address that the agent dialled. A refusal is audited. */
 bool proxy_route(Proxy *proxy, const Address *address, uint16_t port, Route *ret);
 
-/* The first allowing rule, of [Network] or a credential, that matches. Denials play no part. */
-const Rule *proxy_find_allow(const Proxy *proxy, const Target *target);
-
 /* Takes bytes that are about to leave out of UploadMax=. Fails, and takes none, if they do not fit. */
 int proxy_charge(Proxy *proxy, uint64_t size);
 
 Target route_target(const Route *route);
+/* Whether a denial covers all of a connection, by its name or its address, which may be NULL. */
+bool route_is_denied_by(const Route *route, const char *address, const Rule *rule);
 
 /* Audits the refusal of a connection. `address` and `suggestion` may be NULL. */
 void route_refuse(Proxy *proxy, const Route *route, const char *address, const char *reason,
                   const char *suggestion);
+void route_cut(Proxy *proxy, const Route *route, const char *address, const Rule *rule);
 void route_opened(Proxy *proxy, const Route *route, const char *address);
 void route_closed(Proxy *proxy, const Route *route, const char *address, uint64_t sent, uint64_t received);
-
-/* The line of policy that would allow `target`, or NULL. `credential` may be NULL. */
-char *suggest_allow(const Proxy *proxy, const Target *target, const char *credential);
-char *describe_denial(const Rule *rule);

@@ -40,6 +40,7 @@ typedef struct Tunnel {
     Dial *dial;
     char *address;
     Lane up, down;
+    bool cut;
     LIST_ENTRY(Tunnel) link;
 } Tunnel;
 
@@ -242,7 +243,7 @@ static int open_server(Tunnel *tunnel) {
 static void on_wake(Task *task) {
     Tunnel *tunnel = CONTAINER(task, Tunnel, task);
 
-    if ((tunnel->address ? relay(tunnel) : open_server(tunnel)) < 0)
+    if (tunnel->cut || (tunnel->address ? relay(tunnel) : open_server(tunnel)) < 0)
         tunnel_free(tunnel);
 }
 
@@ -272,6 +273,21 @@ bool tunnels_have_parting_words(const Proxy *proxy) {
     if (tunnel->agent.hung_up && !tunnel->agent.failed && !tunnel->up.done)
         return true;
     return false;
+}
+
+size_t tunnels_cut(Proxy *proxy, const Rule *rule) {
+    Tunnel *tunnel;
+    size_t count = 0;
+
+    LIST_FOREACH(tunnel, &proxy->tunnels, link)
+    if (!tunnel->cut && route_is_denied_by(&tunnel->route, tunnel->address, rule)) {
+        route_cut(proxy, &tunnel->route, tunnel->address, rule);
+        tunnel->cut = true;
+        tunnel->up.done = tunnel->down.done = false;
+        task_wake(&tunnel->task);
+        count++;
+    }
+    return count;
 }
 
 void tunnels_close(Proxy *proxy) {

@@ -8,11 +8,13 @@
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/channel.h"
 #include "base/fail.h"
 #include "plan/plan.h"
+#include "run/control.h"
 
 DEFINE_CLEANUP(struct nft_ctx *, nft_ctx_free)
 
@@ -92,16 +94,31 @@ int network_capture(void) {
     return r < 0 || (r = add_address()) < 0 ? r : add_rules();
 }
 
+static int hand_over(int fd, int proxy_fd, int epoll_fd) {
+    if (epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) < 0)
+        return fail(errno, "cannot watch a listener: %m");
+    return channel_send(proxy_fd, NULL, (NamedFd[]){{"listener", fd}, {NULL}}, MSG_DONTWAIT);
+}
+
+static int add_control(const char *invocation, int proxy_fd, int epoll_fd) {
+    struct sockaddr_un address = live_control_address(invocation);
+
+    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0 || fchmod(fd, 0600) < 0 || bind(fd, &address, sizeof(address)) < 0 ||
+        listen(fd, SOMAXCONN) < 0)
+        return fail(errno, "cannot listen on %s: %m", address.sun_path);
+    return hand_over(fd, proxy_fd, epoll_fd);
+}
+
 static int add_listener(int type, const char *host, uint16_t port, int proxy_fd, int epoll_fd) {
     struct sockaddr_in address = {AF_INET, htons(port), {inet_addr(host)}};
     const int on = 1;
 
     AUTO_CLOSE int fd = socket(AF_INET, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0 || setsockopt(fd, IPPROTO_IP, IP_TRANSPARENT, &on, sizeof(on)) < 0 ||
-        bind(fd, &address, sizeof(address)) < 0 || (type == SOCK_STREAM && listen(fd, SOMAXCONN) < 0) ||
-        epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) < 0)
+        bind(fd, &address, sizeof(address)) < 0 || (type == SOCK_STREAM && listen(fd, SOMAXCONN) < 0))
         return fail(errno, "cannot listen on %s:%u in the run: %m", host, port);
-    return channel_send(proxy_fd, NULL, (NamedFd[]){{"listener", fd}, {NULL}}, MSG_DONTWAIT);
+    return hand_over(fd, proxy_fd, epoll_fd);
 }
 
 int network_listen(const NetworkPolicy *network, const char *invocation, int proxy_fd) {
@@ -112,5 +129,7 @@ int network_listen(const NetworkPolicy *network, const char *invocation, int pro
         r = add_listener(SOCK_DGRAM, EGRESS_ADDRESS, EGRESS_DNS_PORT, proxy_fd, demand);
     for (size_t i = 0; r >= 0 && i < network->host_ports.count; i++)
         r = add_listener(SOCK_STREAM, "127.0.0.1", network->host_ports.items[i].inner, proxy_fd, demand);
+    if (r >= 0)
+        r = add_control(invocation, proxy_fd, demand);
     return r < 0 ? r : take_fd(&demand);
 }

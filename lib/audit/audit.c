@@ -30,6 +30,7 @@ static const struct {
     [AUDIT_CACHE_WRITE] = {"cache-write", "6fce9bc265d9454a80fc550c0e01b251", LOG_INFO},
     [AUDIT_CHANGES] = {"changes", "ec44773554994fecaddd48692226cb6f", LOG_INFO},
     [AUDIT_APPLY] = {"apply", "55febec65f064821970921a5ccf44215", LOG_INFO},
+    [AUDIT_POLICY_CHANGE] = {"policy-change", "01fbcbb7126e4c319bb7579b03a85af4", LOG_NOTICE},
 };
 
 struct Audit {

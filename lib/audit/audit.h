@@ -23,6 +23,7 @@ typedef enum AuditEvent {
     AUDIT_CACHE_WRITE,
     AUDIT_CHANGES,
     AUDIT_APPLY,
+    AUDIT_POLICY_CHANGE,
 } AuditEvent;
 
 /* Becomes UNITBOX_<name>=<value>; left out if the value is NULL. A list ends with a NULL name. */

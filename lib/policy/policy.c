@@ -32,6 +32,8 @@ static void describe_policy(const Policy *policy, json_t *object) {
     describe_string(object, "Description", policy->description);
     describe_words(object, "AllowUsers", &policy->allow_users);
     describe_words(object, "AllowGroups", &policy->allow_groups);
+    describe_words(object, "OperatorUsers", &policy->operator_users);
+    describe_words(object, "OperatorGroups", &policy->operator_groups);
     describe_string(object, "Pool", policy->pool ? format_number(policy->pool).text : NULL);
 }
 
@@ -39,12 +41,16 @@ static void clear_policy(Policy *policy) {
     free(policy->description);
     strv_clear(&policy->allow_users);
     strv_clear(&policy->allow_groups);
+    strv_clear(&policy->operator_users);
+    strv_clear(&policy->operator_groups);
 }
 
 static const Key policy_keys[] = {
     {"Description", key_string, offsetof(Policy, description)},
     {"AllowUsers", key_accounts, offsetof(Policy, allow_users)},
     {"AllowGroups", key_accounts, offsetof(Policy, allow_groups)},
+    {"OperatorUsers", key_accounts, offsetof(Policy, operator_users)},
+    {"OperatorGroups", key_accounts, offsetof(Policy, operator_groups)},
     {"Pool", key_pool, offsetof(Policy, pool)},
     /* The loader takes it; it is here to be suggested. */
     {"Include", key_include, 0},
@@ -252,6 +258,13 @@ json_t *policy_describe(const Policy *policy) {
             json_object_set(description, (*section)->name, object);
     }
     return description;
+}
+
+const Credential *policy_find_credential(const Policy *policy, const char *name) {
+    for (size_t i = 0; i < policy->credentials.count; i++)
+        if (streq(policy->credentials.items[i].name, name))
+            return &policy->credentials.items[i];
+    return NULL;
 }
 
 bool policy_has_network(const Policy *policy) {

@@ -19,8 +19,9 @@
 struct Policy {
     char *name;
     char *description;
-    Strv allow_users, allow_groups; /* who besides root may start it */
-    uint64_t pool;                  /* how many sandboxes wait ready */
+    Strv allow_users, allow_groups;       /* who besides root may start it */
+    Strv operator_users, operator_groups; /* who besides root may add rules to a live run of their own */
+    uint64_t pool;                        /* how many sandboxes wait ready */
     char *tenant;
     char *tenant_needed_by; /* the origin of a ${TENANT} that had no tenant to stand for */
     size_t n_rules;
@@ -56,6 +57,8 @@ int policy_import(const json_t *exported, Policy **ret);
 /* What is in force, defaults included: {"Section": {"Key": …}, "Section NAME": {…}}. Neither spelling nor
  * the division into files shows in it. */
 json_t *policy_describe(const Policy *policy);
+
+const Credential *policy_find_credential(const Policy *policy, const char *name);
 
 /* Whether any rule lets anything out. */
 bool policy_has_network(const Policy *policy);

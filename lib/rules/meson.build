@@ -1,1 +1,1 @@
-lib_sources += files('address.c', 'match.c', 'name-servers.c', 'path.c', 'rule.c')
+lib_sources += files('address.c', 'match.c', 'name-servers.c', 'path.c', 'request.c', 'rule.c')

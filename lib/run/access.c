@@ -25,13 +25,13 @@ static bool find_id(const char *word, bool is_group, uint64_t *ret) {
     return group || user;
 }
 
-static bool is_granted(const Policy *policy, const Caller *caller) {
+bool access_names_caller(const Strv *users, const Strv *groups, const Caller *caller) {
     uint64_t id;
 
-    STRV_FOREACH (user, &policy->allow_users)
+    STRV_FOREACH (user, users)
         if (find_id(user, false, &id) && id == caller->uid)
             return true;
-    STRV_FOREACH (group, &policy->allow_groups)
+    STRV_FOREACH (group, groups)
         if (find_id(group, true, &id) && caller_is_in_group(caller, (gid_t)id))
             return true;
     return false;
@@ -79,7 +79,7 @@ int access_load_policy(const RunRequest *request, Policy **ret) {
     plain.properties = (Strv){0};
     if (policy_load(&plain, &base) < 0)
         return fail(EPERM, "policy %s is missing or does not load; `unitbox check %s` says why", name, name);
-    if (!is_granted(base, request->caller))
+    if (!access_names_caller(&base->allow_users, &base->allow_groups, request->caller))
         return fail(EPERM, "policy %s does not name user %u in AllowUsers= or AllowGroups=", name,
                     request->caller->uid);
     if (request->policy.properties.count == 0) {

@@ -6,6 +6,9 @@
 
 #include "run/request.h"
 
+/* Whether a list of users or one of groups, by name or number, has the caller. */
+bool access_names_caller(const Strv *users, const Strv *groups, const Caller *caller);
+
 /* Loads an installed policy that names the caller, with properties that only tighten it. */
 int access_load_policy(const RunRequest *request, Policy **ret);
 

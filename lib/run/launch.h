@@ -39,5 +39,6 @@ int launch_start(Launch *launch);
 
 /* SHA-256, in hexadecimal. */
 char *launch_hash(const char *text);
+char *launch_hash_policy(const Policy *policy);
 
 void launch_deinit(Launch *launch);

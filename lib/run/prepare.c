@@ -30,7 +30,7 @@ char *launch_hash(const char *text) {
     return hex_encode(digest, sizeof(digest));
 }
 
-static char *hash_policy(const Policy *policy) {
+char *launch_hash_policy(const Policy *policy) {
     AUTO_JSON json_t *description = policy_describe(policy);
     AUTO_FREE char *text = json_format(description);
 
@@ -47,7 +47,7 @@ static int begin_record(Launch *launch, const char *workspace) {
 
     const char *invocation = SD_ID128_TO_STRING(id);
     AUTO_FREE char *name = request->name ? xstrdup(request->name) : xstrndup(invocation, 8);
-    AUTO_FREE char *hash = hash_policy(launch->policy), *command = strv_join(&request->command, " ");
+    AUTO_FREE char *hash = launch_hash_policy(launch->policy), *command = strv_join(&request->command, " ");
     AUTO_FREE char *shown = text_escape_bytes(command, strnlen(command, COMMAND_SHOWN_MAX));
     AUTO_FREE char *program =
         text_escape_bytes(command, strnlen(request->command.items[0], COMMAND_SHOWN_MAX));
@@ -63,6 +63,7 @@ static int begin_record(Launch *launch, const char *workspace) {
     json_put_string(record, "program", program);
     json_put_string(record, "command", shown);
     json_put_string(record, "workspace", workspace);
+    describe_words(record, "read_only", &launch->policy->filesystem.read_only);
     json_object_set_new(record, "nested_sandbox", json_boolean(launch->policy->process.nested_sandbox));
     json_object_set_new(record, "detached", json_boolean(request->streams == STREAMS_JOURNAL));
     json_put_number(record, "started", now_usec(CLOCK_REALTIME));

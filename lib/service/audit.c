@@ -64,7 +64,8 @@ static int narrow(Search *search) {
         {"TENANT", json_get_string(given, "tenant")},
     };
 
-    int r = sd_journal_add_match(search->journal, "SYSLOG_IDENTIFIER=unitbox", 0);
+    /* Each further match costs a search, for every entry, among those of all runs. */
+    int r = search->invocation ? 0 : sd_journal_add_match(search->journal, "SYSLOG_IDENTIFIER=unitbox", 0);
     for (size_t i = 0; r >= 0 && i < ELEMENTS(matches); i++)
         if (matches[i].value)
             r = audit_match(search->journal, matches[i].name, matches[i].value);

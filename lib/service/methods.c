@@ -16,6 +16,8 @@ static const Method methods[] = {
     {"Status", method_status, "run:S"},
     {"Wait", method_wait, "run:S", .waits = true},
     {"Stop", method_stop, "run:S"},
+    {"Allow", method_allow, "run:S rule:S credential:s"},
+    {"Deny", method_deny, "run:S rule:S"},
     {"Audit", method_audit, "run:s policy:s tenant:s since:i until:i refusals:b follow:b directory:s",
      .streams = true, .waits = true},
     {"OpenChanges", method_open_changes, "run:S"},

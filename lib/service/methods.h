@@ -10,6 +10,8 @@ int method_list(Exchange *exchange);
 int method_status(Exchange *exchange);
 int method_wait(Exchange *exchange);
 int method_stop(Exchange *exchange);
+int method_allow(Exchange *exchange);
+int method_deny(Exchange *exchange);
 int method_audit(Exchange *exchange);
 int method_open_changes(Exchange *exchange);
 int method_apply(Exchange *exchange);

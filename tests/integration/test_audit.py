@@ -1,12 +1,15 @@
 """The journal's entries, and `unitbox audit`."""
 
 import json
+import os
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 
 from support.machine import output
+from support.network import granting
 from support.runs import WAITING, start_ready, status
 
 
@@ -32,9 +35,43 @@ def test_entries_tell_the_story_of_a_run(unitbox, journal, run_name):
             record["invocation"], "default", "acme"]
         assert entry["SYSLOG_IDENTIFIER"] == "unitbox"
         assert "Defined-By: unitbox" in output("journalctl", "--dump-catalog", entry["MESSAGE_ID"])
-    assert [start[f"UNITBOX_{name}"] for name in ("CALLER", "POLICY_HASH", "BASE")] == ["0", record["policy_hash"], "host"]
-    assert (end["UNITBOX_STATUS"], end["UNITBOX_CAUSE"]) == ("3", "exited") and int(end["UNITBOX_CPU_USEC"]) > 0
+    assert [start[f"UNITBOX_{name}"]
+            for name in ("CALLER", "POLICY_HASH", "BASE")] == ["0", record["policy_hash"], "host"]
+    assert (end["UNITBOX_STATUS"], end["UNITBOX_CAUSE"]) == ("3",
+                                                             "exited") and int(end["UNITBOX_CPU_USEC"]) > 0
     assert [entry["MESSAGE"] for entry in audit(unitbox, run_name)] == [entry["MESSAGE"] for entry in entries]
+
+
+def test_summary_and_selections(unitbox, serve, ca, workspace, run_name):
+    serve("api.test")
+    tenant = f"--tenant={run_name}"
+    unitbox("run", "-u", run_name, tenant, "--workspace", workspace, *granting(ca, "Allow=GET api.test"),
+            "sh", "-c",
+            "curl -s https://api.test/[1-3]; curl -sd x https://api.test/; touch a b")
+    text = unitbox("audit", run_name).stdout
+    assert re.search(r"^api.test +1 +3 +[\d.]+[BK]? +[\d.]+[BK]? +1$", text, re.M), text
+    assert "1 refusal\n" in text and "Files: 2 added, 0 modified, 0 deleted" in text
+    summary = unitbox("audit", "--summary", run_name).stdout
+    assert text.endswith(summary) and " start " not in summary
+    unitbox("discard", run_name)
+
+    def events(*options):
+        lines = unitbox("audit", "--json", tenant, *options).stdout.splitlines()
+        return [json.loads(line)["UNITBOX_EVENT"] for line in lines]
+
+    assert events("--refusals", "--policy=default", "--since=-1h") == ["request-deny"]
+    assert events("--policy=other") == events("--until=-1h") == []
+
+
+def test_reports_are_coloured_on_a_terminal_and_escape_the_runs_text(unitbox, folder, run_name):
+    unitbox("run", "-u", run_name, "/\033]0;title\a")
+    for words in ["list", "--all"], ["status", run_name], ["audit", run_name]:
+        coloured, plain = [
+            output("python3", "-c", "import pty, sys; pty.spawn(['sh', '-c', sys.argv[1]])",
+                   "stty cols 200; " + shlex.join(["unitbox", *words]), input="",
+                   env=os.environ | {"TERM": "xterm", "NO_COLOR": off}) for off in ("", "1")]
+        assert "\033[1;31m" in coloured and "\033]" not in coloured, coloured
+        assert "\033" not in plain + unitbox(*words).stdout and "\\x1b]0;title\\x07" in plain, plain
 
 
 def test_every_event_is_in_the_catalog():

@@ -21,6 +21,7 @@
 #include "credentials/reply.h"
 #include "credentials/sigv4.h"
 #include "credentials/swap.h"
+#include "policy/ruling.h"
 
 /* A token is renewed when half its life is over, so older ones than these have expired. */
 #define GENERATIONS 3
@@ -282,15 +283,14 @@ static const char *join_names(Credentials *credentials, const char *first, const
 
 static bool permit(Judgement *judgement, const Slot *slot, bool has_body) {
     const Credential *credential = slot->credential;
-    const Rule *rule = rule_list_match(&credential->allow, judgement->target);
     CredentialUse *use = &judgement->use;
+    const Rule *rule;
 
-    if (judgement->target->scheme != SCHEME_HTTPS)
-        return refuse(judgement, credential, "credential '%s' never travels unencrypted; use https://",
-                      credential->name);
-    if (!rule) {
-        refuse(judgement, credential, "no Allow= of credential '%s' matches", credential->name);
-        use->lacks_rule = true;
+    Ruling ruling = ruling_with_credential(credential, judgement->target, &rule);
+    if (ruling != RULING_ALLOWED) {
+        *use = (CredentialUse){CREDENTIAL_REFUSED, credential->name,
+                               .reason = ruling_reason(ruling, NULL, credential->name),
+                               .lacks_rule = ruling == RULING_NO_RULE};
         return false;
     }
     if (slot->tokens[0].deadline && now_usec(CLOCK_BOOTTIME) >= slot->tokens[0].deadline)
@@ -337,13 +337,6 @@ static void swap(Judgement *judgement, const Slot *slot, const Finding *finding)
     request->query = query;
 }
 
-static bool is_home(const Credential *credential, const char *host) {
-    for (size_t i = 0; i < credential->allow.count; i++)
-        if (rule_matches_host(&credential->allow.items[i], host))
-            return true;
-    return false;
-}
-
 static CredentialUse judge(Credentials *credentials, const Target *target, Head *request, const uint8_t *body,
                            size_t size) {
     Judgement judgement = {credentials, target, request};
@@ -351,7 +344,7 @@ static CredentialUse judge(Credentials *credentials, const Target *target, Head 
     Finding *findings = judgement.findings;
 
     for (size_t i = credentials->n_slots; i-- > 0;)
-        if ((findings[i].home = is_home(slots[i].credential, target->host)))
+        if ((findings[i].home = credential_rule_for_host(slots[i].credential, target->host)))
             judgement.host_of = slots[i].credential;
     if (credentials->n_slots == 0 || !inspect(&judgement))
         return judgement.use;

@@ -106,23 +106,29 @@ static bool is_own_address(const Address *address) {
     return false;
 }
 
-static int check_address(Dial *dial, const Address *address) {
-    const NetworkPolicy *network = &dial->proxy->policy->network;
+static int refuse_address(Dial *dial, const Address *address, const char *why, bool suggest) {
+    dial->address = address_format(address);
+    string_replace(&dial->suggestion, suggest ? xasprintf("AllowPrivate=%s", dial->address.text) : NULL);
+    return fail(EACCES, "its address is %s, and %s", dial->address.text, why);
+}
+
+static int check_denial(Dial *dial, const Address *address) {
     AddressText text = address_format(address);
     Target target = {.scheme = dial->route.scheme, .host = text.text, .port = dial->route.port};
-    const Rule *denial = rule_list_match(&network->deny, &target);
-
-    if (!denial && (prefix_list_contains(&network->allow_private, address) ||
-                    (!address_is_private(address) && !is_own_address(address))))
-        return 0;
-
+    const Rule *denial = rule_list_match(&dial->proxy->policy->network.deny, &target);
     AUTO_FREE char *why = denial ? describe_denial(denial) : NULL;
-    dial->address = text;
-    string_replace(&dial->suggestion, denial ? NULL : xasprintf("AllowPrivate=%s", text.text));
-    return fail(EACCES, "its address is %s, and %s", text.text,
-                why                           ? why
-                : address_is_private(address) ? "that is private"
-                                              : "that is this host's own");
+
+    return denial ? refuse_address(dial, address, why, false) : 0;
+}
+
+static int check_address(Dial *dial, const Address *address) {
+    int r = check_denial(dial, address);
+
+    if (r < 0 || prefix_list_contains(&dial->proxy->policy->network.allow_private, address))
+        return r;
+    if (address_is_private(address))
+        return refuse_address(dial, address, "that is private", true);
+    return is_own_address(address) ? refuse_address(dial, address, "that is this host's own", true) : 0;
 }
 
 /* The policy names it, but the unit's address filter could be opened only for what the policy spells out. */
@@ -277,6 +283,9 @@ int dial_step(Dial *dial) {
     if (r >= 0 && dial->stage == STAGE_ASKING)
         r = read_answer(dial);
 
+    /* A denial may have come since the addresses were chosen. */
+    if (r >= 0 && dial->route.host && !dial->proxied)
+        r = check_denial(dial, &dial->addresses[dial->connected - dial->attempts]);
     if (r >= 0)
         return watch_release(dial->connected);
     return r != -EINPROGRESS && dial->proxied ? fail_context(r, "UpstreamProxy=") : r;

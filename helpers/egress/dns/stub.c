@@ -31,7 +31,7 @@ static bool parse_question(const uint8_t *query, size_t size, Question *ret) {
 
 static ns_rcode refuse(Proxy *proxy, const Question *question, const Rule *rule, const char *reason) {
     Target target = {.scheme = SCHEME_HTTPS, .host = question->name, .port = 443};
-    AUTO_FREE char *suggestion = rule || reason ? NULL : suggest_allow(proxy, &target, NULL);
+    AUTO_FREE char *suggestion = rule || reason ? NULL : suggest_allow(proxy->policy, &target, NULL);
     AUTO_FREE char *denial = rule ? describe_denial(rule) : NULL;
 
     ledger_add(proxy->ledger, &(Record){

@@ -32,6 +32,7 @@ Exchange *exchange_new(Proxy *proxy, const Route *route, Task *agent) {
         .replayable = true,
     };
     proxy->n_exchanges++;
+    LIST_INSERT_HEAD(&proxy->exchanges, exchange, link);
     return exchange;
 }
 
@@ -65,6 +66,7 @@ static void release(Exchange *exchange) {
 
     audit_outcome(exchange, 0, "the agent did not wait for the reply");
     exchange->proxy->n_exchanges--;
+    LIST_REMOVE(exchange, link);
     exchange->proxy->gathered -= exchange->gathering_size;
     exchange_drop_interim(exchange);
     head_clear(&exchange->request);
@@ -113,6 +115,22 @@ static void deny(Exchange *exchange, unsigned status, const char *reason, const 
     cancel(exchange, status, copy, suggestion);
 }
 
+size_t exchanges_cut(Proxy *proxy, const Rule *rule) {
+    AUTO_FREE char *reason = describe_denial(rule);
+    Exchange *exchange;
+    size_t count = 0;
+
+    /* One without a path has yet to be judged, or was refused. */
+    LIST_FOREACH(exchange, &proxy->exchanges, link)
+    if (!exchange->cancelled && exchange->target.path && rule_matches(rule, &exchange->target)) {
+        audit_outcome(exchange, 0, "the proxy cut it short");
+        exchange->use.rule = rule;
+        deny(exchange, 403, reason, NULL);
+        count++;
+    }
+    return count;
+}
+
 void exchange_refuse(Exchange *exchange, int error) {
     deny(exchange, refusal_status(error), failure_message(), NULL);
 }
@@ -130,7 +148,7 @@ void exchange_fail(Exchange *exchange, unsigned status, const char *reason, cons
 }
 
 static void deny_for_want_of_rule(Exchange *exchange, const char *reason, const char *credential) {
-    AUTO_FREE char *suggestion = suggest_allow(exchange->proxy, &exchange->target, credential);
+    AUTO_FREE char *suggestion = suggest_allow(exchange->proxy->policy, &exchange->target, credential);
     deny(exchange, 403, reason, suggestion);
 }
 
@@ -149,7 +167,7 @@ static void proceed(Exchange *exchange, size_t head_cost) {
     }
     if (use->verdict == CREDENTIAL_ABSENT) {
         use->name = NULL;
-        if (!(use->rule = proxy_find_allow(proxy, &exchange->target))) {
+        if (ruling_without_key(proxy->allow, &exchange->target, &use->rule) != RULING_ALLOWED) {
             deny_for_want_of_rule(exchange, REASON_NO_RULE, NULL);
             return;
         }

@@ -34,6 +34,7 @@ struct Exchange {
     Flow down;
 
     /* For exchange.c alone. */
+    LIST_ENTRY(Exchange) link;
     Target target;
     CredentialUse use;
     Buffer gathered, replay;
@@ -54,6 +55,9 @@ void exchange_upload_end(Exchange *exchange);
 void exchange_pull(Exchange *exchange);
 void exchange_drop_interim(Exchange *exchange);
 void exchange_leave_agent(Exchange *exchange);
+
+/* Refuses those under way that a new denial covers, and returns their number. */
+size_t exchanges_cut(Proxy *proxy, const Rule *rule);
 
 /* The server's side. It leaves as soon as it sees that the exchange is cancelled. */
 bool exchange_is_cancelled(const Exchange *exchange);

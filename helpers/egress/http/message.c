@@ -8,8 +8,7 @@
 #include "base/text.h"
 #include "bounds.h"
 #include "rules/path.h"
-
-#define METHOD_SIZE_MAX 32
+#include "rules/request.h"
 
 typedef enum Role {
     ROLE_NONE,
@@ -90,36 +89,18 @@ static void remove_nominated(Head *head) {
     }
 }
 
-static bool is_method(const char *text) {
-    return *text && strlen(text) <= METHOD_SIZE_MAX && text_only(text, "ABCDEFGHIJKLMNOPQRSTUVWXYZ-_");
-}
+/* With `text` NULL, it looks in the query. */
+static int find_override(Head *request, Target *target, const char *text) {
+    AUTO_FREE char *method = target->override ? xstrdup(target->override) : NULL;
 
-static int set_override(Head *request, Target *target, const char *text, size_t length) {
-    char *method = head_store(request, text, length);
-
-    for (char *c = method; *c; c++)
-        *c = (char)toupper((unsigned char)*c);
-    if (!is_method(method) || (target->override && !streq(target->override, method)))
-        return fail(EBADMSG, "it overrides its method in more than one way, or with no method");
-    target->override = method;
-    return 0;
+    int r =
+        text ? override_add(&method, text, strlen(text)) : override_add_from_query(&method, request->query);
+    if (method && !target->override)
+        target->override = head_store(request, method, strlen(method));
+    return r;
 }
 
 /* Several frameworks take "_method=DELETE". PHP drops blanks before a name, and reads '.' as '_'. */
-static int find_override_in_query(Head *request, Target *target) {
-    for (const char *at = request->query; at && *at; at += strspn(at, "&;")) {
-        size_t name = strcspn(at, "=&;"), whole = strcspn(at, "&;");
-        AUTO_FREE char *plain = path_decode(at, name);
-        const char *word = plain + strspn(plain, "+ ");
-
-        if (name < whole && (*word == '_' || *word == '.') && strcasecmp(word + 1, "method") == 0 &&
-            set_override(request, target, at + name + 1, whole - name - 1) < 0)
-            return -EBADMSG;
-        at += whole;
-    }
-    return 0;
-}
-
 static int check_authority(Head *request, const Target *target, const char *authority, size_t length) {
     size_t name = strlen(target->host);
 
@@ -147,13 +128,8 @@ static const char *drop_single_dots(Head *request, const char *path) {
     if (!strstr(path, "/./"))
         return path;
 
-    char *plain = head_store(request, path, strlen(path)), *end = plain;
-    while (*path)
-        if (text_after(path, "/./"))
-            path += 2;
-        else
-            *end++ = *path++;
-    *end = 0;
+    char *plain = head_store(request, path, strlen(path));
+    path_drop_single_dots(plain);
     return plain;
 }
 
@@ -181,7 +157,7 @@ static int settle_target(Head *request, Target *target) {
     for (const char *c = request->query; c && *c; c++)
         if ((unsigned char)*c <= ' ' || *c == 0x7f || *c == '#')
             return fail(EBADMSG, "its query has a character that must be percent-encoded");
-    return find_override_in_query(request, target);
+    return find_override(request, target, NULL);
 }
 
 static int settle_fields(Head *request, Target *target) {
@@ -196,7 +172,7 @@ static int settle_fields(Head *request, Target *target) {
             r = hosts++ > 0 ? fail(EBADMSG, "it has more than one Host")
                             : check_authority(request, target, field.value, strlen(field.value));
         else if (role == ROLE_OVERRIDE)
-            r = set_override(request, target, field.value, strlen(field.value));
+            r = find_override(request, target, field.value);
         else if (role == ROLE_REROUTE)
             r = fail(EACCES, "some servers would let its %s header choose another host or path", field.name);
         if (role == ROLE_NONE || role == ROLE_OVERRIDE)
@@ -210,11 +186,11 @@ int request_settle(Head *request, Target *target) {
     const char *authority = request->authority;
     int r;
 
-    if (!request->method || !is_method(request->method))
+    if (!request->method || !method_is_valid(request->method))
         return fail(EBADMSG, "its method is not a word in capitals");
     target->method = request->method;
     if (streq(request->method, "CONNECT") || !request->path)
-        return fail(EACCES, "CONNECT would open a tunnel; that takes a tls:// or tcp:// rule");
+        return fail(EACCES, REASON_CONNECT);
     if ((r = settle_target(request, target)) < 0 ||
         (authority && (r = check_authority(request, target, authority, strlen(authority))) < 0))
         return r;
@@ -233,11 +209,7 @@ int request_settle(Head *request, Target *target) {
     if (!request->authority)
         return fail(EBADMSG, "it has no Host");
 
-    const char *const used[] = {target->method, target->override};
-    for (size_t i = 0; i < ELEMENTS(used); i++)
-        if (used[i] && (streq(used[i], "TRACE") || streq(used[i], "TRACK")))
-            return fail(EACCES, "%s would send the request back", used[i]);
-    return 0;
+    return target_check_methods(target);
 }
 
 int request_check_trailers(const Head *trailers) {

@@ -23,6 +23,7 @@ typedef struct Upstream {
     Session *session;
     uint64_t last_used;
     bool evicted;
+    const Rule *cut_by;
     Timer timer;
     TAILQ_ENTRY(Upstream) link; /* those with room tend towards the front */
 } Upstream;
@@ -148,8 +149,20 @@ static Need open_connection(Upstream *upstream) {
     return NEED_WAKING;
 }
 
+static Need cut(Upstream *upstream) {
+    AUTO_FREE char *reason = describe_denial(upstream->cut_by);
+
+    upstream->stream.wire.output_failed = true;
+    upstream->stream.wire.output_end = END_BROKEN;
+    return fail_waiting(upstream, fail(EACCES, "%s", reason));
+}
+
 static Need step(Stream *stream) {
     Upstream *upstream = (Upstream *)stream;
+
+    if (upstream->cut_by)
+        return cut(upstream);
+
     Need need = upstream->session ? NEED_INPUT : open_connection(upstream);
     Session *session = upstream->session;
 
@@ -226,7 +239,7 @@ static bool suits(const Upstream *upstream, const Exchange *exchange) {
     const Session *session = upstream->session;
 
     if (upstream->route.host != exchange->route.host || upstream->route.port != exchange->route.port ||
-        upstream->evicted || upstream->stream.need == NEED_CLOSING)
+        upstream->evicted || upstream->cut_by || upstream->stream.need == NEED_CLOSING)
         return false;
     /* A burst of requests shares one connection, unless the server is known to take one at a time. */
     if (!session)
@@ -248,6 +261,25 @@ void upstream_dispatch(Exchange *exchange) {
         return;
     }
     dial(exchange, exchange->from_http2);
+}
+
+size_t upstreams_cut(Proxy *proxy, const Rule *rule) {
+    Upstream *upstream;
+    size_t count = 0;
+
+    TAILQ_FOREACH(upstream, &proxy->upstreams, link)
+    if (!upstream->cut_by && route_is_denied_by(&upstream->route, upstream->address, rule)) {
+        const Session *session = upstream->session;
+
+        if (!route_is_denied_by(&upstream->route, NULL, rule) &&
+            !(session && session->type->is_idle(session))) {
+            route_cut(proxy, &upstream->route, upstream->address, rule);
+            count++;
+        }
+        upstream->cut_by = rule;
+        task_wake(&upstream->stream.wire.task);
+    }
+    return count;
 }
 
 bool upstreams_are_sending(const Proxy *proxy) {

@@ -6,6 +6,9 @@
 #include "http/exchange.h"
 
 void upstream_dispatch(Exchange *exchange);
+/* Resets, in this turn, the connections that a new denial covers whole. Returns how many busy ones it covers
+ * by their address alone, which exchanges_cut() cannot see. */
+size_t upstreams_cut(Proxy *proxy, const Rule *rule);
 bool upstreams_are_sending(const Proxy *proxy);
 /* After the agent's connections have been closed. */
 void upstreams_close(Proxy *proxy);

@@ -1,0 +1,49 @@
+#include "base/alloc.h"
+#include "report.h"
+#include "service/service.h"
+#include "verb.h"
+
+static int change(Call *call, const char *method, const Option *options, const char *const *credential) {
+    CLEANUP(message_clear) Message reply = {0};
+
+    int r = call_parse(call, options);
+    if (r < 0)
+        return r;
+
+    /* So that the methods need no quotes. */
+    const Strv *words = &call->arguments;
+    AUTO_FREE char *rule = strv_join(&(Strv){words->items + 1, words->count - 1}, " ");
+    r = service_ask(method,
+                    json_pack("{ss, ss, ss*}", "run", words->items[0], "rule", rule, "credential",
+                              credential ? *credential : NULL),
+                    &reply);
+    if (r < 0)
+        return r;
+
+    uint64_t cut = json_get_number(reply.body, "cut");
+    AUTO_FREE char *suffix =
+        cut ? xasprintf("; cut %s under way", report_count(cut, "transfer").text) : xstrdup("");
+    report_line("run %s: %s=%s is in force%s", words->items[0], method, json_get_string(reply.body, "rule"),
+                suffix);
+    return EXIT_SUCCESS;
+}
+
+static int allow(Call *call) {
+    const char *credential = NULL;
+
+    return change(call, "Allow",
+                  (const Option[]){
+                      {"credential", 'c', "NAME", "Add the rule to this credential", .text = &credential},
+                      {NULL},
+                  },
+                  &credential);
+}
+
+static int deny(Call *call) {
+    return change(call, "Deny", (const Option[]){{NULL}}, NULL);
+}
+
+const Verb verb_allow = {"allow", "RUN RULE", "Add an Allow= rule to a live run",
+                         2,       ANY_NUMBER, .run = allow};
+const Verb verb_deny = {"deny", "RUN RULE", "Add a Deny= rule to a live run, and cut what it covers",
+                        2,      ANY_NUMBER, .run = deny};

@@ -1,0 +1,23 @@
+#pragma once
+
+/* What a series of audit entries adds up to. All zeroes is an empty one. */
+
+#include "base/json.h"
+
+typedef struct Summary {
+    json_t *hosts; /* by name: "requests", "connections", "sent", "received" and "refused" */
+    uint64_t runs, ended, failed;
+    uint64_t sent, received, refusals;
+    uint64_t issued, revoked, unrevoked, lapsing;
+    uint64_t added, modified, deleted, cache_reads, cache_writes;
+    uint64_t rule_changes, memory_peak, cpu_usec;
+} Summary;
+
+void summary_add(Summary *summary, const json_t *entry);
+/* With `refusals_only` it leaves out the figures that such a selection cannot give. */
+void summary_print(const Summary *summary, bool refusals_only);
+void summary_clear(Summary *summary);
+
+/* How many entries the journal lacks before this one. `sequences` is an object, empty at the start of a run.
+ */
+uint64_t entries_missing(json_t *sequences, const json_t *entry);

@@ -1,0 +1,174 @@
+/* One client at a time, so that nothing changes between its two steps:
+ *
+ *   {"key": "Allow" or "Deny", "value": RULE, "credential": NAME, "origin": TEXT}   ->  {} or {"reason":
+ * TEXT}
+ *   {}, once it has put the change in the journal                                   ->  {"cut": NUMBER}
+ */
+
+#include "control.h"
+
+#include "base/alloc.h"
+#include "base/channel.h"
+#include "base/fail.h"
+#include "base/text.h"
+#include "http/upstream.h"
+#include "tunnel.h"
+
+#define CLIENT_TIMEOUT (40 * USEC_PER_SEC) /* it may wait 30 s for the journal */
+
+static void reserve(RuleList *list) {
+    list->items = must(reallocarray(list->items, POLICY_RULES_MAX, sizeof(Rule)));
+}
+
+void control_prepare(Control *control, Policy *policy) {
+    control->policy = policy;
+    reserve(&policy->network.allow);
+    reserve(&policy->network.deny);
+    for (size_t i = 0; i < policy->credentials.count; i++)
+        reserve(&policy->credentials.items[i].allow);
+}
+
+static const json_t *last_setting(const Policy *policy) {
+    return json_array_get(policy->settings, json_array_size(policy->settings) - 1);
+}
+
+static RuleList *list_for(Policy *policy, const json_t *setting) {
+    const char *name = json_get_string(setting, "name");
+
+    if (name)
+        return &policy->credentials.items[policy_find_credential(policy, name) - policy->credentials.items]
+                    .allow;
+    return streq(json_get_string(setting, "key"), "Deny") ? &policy->network.deny : &policy->network.allow;
+}
+
+static Rule *proposed_rule(Policy *trial) {
+    RuleList *list = list_for(trial, last_setting(trial));
+    return &list->items[list->count - 1];
+}
+
+/* Else an operator could have a token sent to a server of its own. */
+static int check_destination(const Credential *credential, const Rule *rule) {
+    for (const Rule *old = credential->allow.items; old < credential->allow.items + credential->allow.count;
+         old++)
+        if (old->port == rule->port && (rule->wildcard ? old->wildcard && streq(old->host, rule->host)
+                                                       : rule_matches_host(old, rule->host)))
+            return 0;
+    return fail(EPERM, "credential '%s' has no rule for that host and port, and a live change adds none",
+                credential->name);
+}
+
+static int check_effect(const Policy *policy, const Rule *rule) {
+    const char *method = rule->methods.count == 1 ? rule->methods.items[0] : "ANY";
+    Target target = {rule->scheme, rule->host, rule->port, scheme_is_tunnel(rule->scheme) ? NULL : method,
+                     .path = rule->path ?: "/"};
+    const Rule *denial =
+        rule->deny || rule->wildcard ? NULL : rule_list_match(&policy->network.deny, &target);
+
+    return denial ? fail(EPERM, "Deny=%s (%s) would still win", denial->text, denial->origin) : 0;
+}
+
+/* The whole policy is read again with the new line, so a change meets every check that a file does. */
+static int propose(Control *control, const json_t *body) {
+    const char *name = json_get_string(body, "credential");
+    const Credential *credential = name ? policy_find_credential(control->policy, name) : NULL;
+    AUTO_JSON json_t *exported = policy_export(control->policy, NULL);
+    CLEANUP(policy_freep) Policy *trial = NULL;
+
+    if (name && !credential)
+        return fail(ENOENT, "the run has no [Credential %s]", name);
+    json_array_append_new(
+        json_object_get(exported, "settings"),
+        must(json_pack("{ss, ss*, ss, ss, ss}", "section", name ? "Credential" : "Network", "name", name,
+                       "key", json_get_string(body, "key"), "value", json_get_string(body, "value"), "origin",
+                       json_get_string(body, "origin"))));
+    int r = policy_import(exported, &trial);
+    if (r < 0)
+        return r;
+    if (trial->tenant_needed_by)
+        return fail(EINVAL, "the run has no tenant for ${TENANT}");
+
+    const Rule *rule = proposed_rule(trial);
+    if ((credential && (r = check_destination(credential, rule)) < 0) || (r = check_effect(trial, rule)) < 0)
+        return r;
+    control->trial = TAKE(trial);
+    return 0;
+}
+
+/* Returns how many transfers it cut. */
+static size_t apply(Control *control) {
+    CLEANUP(policy_freep) Policy *trial = TAKE(control->trial);
+    Policy *policy = control->policy;
+    Proxy *proxy = control->proxy;
+    RuleList *list = list_for(policy, last_setting(trial));
+    Rule *rule = &list->items[list->count++], *proposed = proposed_rule(trial);
+
+    *rule = *proposed;
+    *proposed = (Rule){0};
+    policy->n_rules++;
+    json_array_append_new(policy->settings, json_deep_copy(last_setting(trial)));
+    free(proxy->allow);
+    proxy->allow = policy_allow_rules(policy);
+    if (!rule->deny)
+        return 0;
+
+    size_t cut = tunnels_cut(proxy, rule) + exchanges_cut(proxy, rule);
+    return cut + upstreams_cut(proxy, rule);
+}
+
+static void drop_client(Control *control) {
+    watch_close(&control->client);
+    timer_cancel(&control->timer);
+    policy_free(TAKE(control->trial));
+    json_decref(TAKE(control->answer));
+}
+
+/* Returns whether to keep the client. */
+static bool serve_client(Control *control) {
+    CLEANUP(message_clear) Message message = {0};
+    AUTO_JSON json_t *answer = must(json_object());
+
+    if (control->answer) {
+        channel_send(control->client.fd, control->answer, NULL, MSG_DONTWAIT);
+        return false;
+    }
+    int r = channel_receive(control->client.fd, &message, MSG_DONTWAIT);
+    if (r <= 0)
+        return r == -EAGAIN && control->timer.task;
+
+    if (control->trial) {
+        json_put_number(answer, "cut", apply(control));
+        control->answer = TAKE(answer);
+        /* What was cut closes in this turn. */
+        timer_set(&control->timer, loop_now() + 1, &control->task);
+        return true;
+    }
+    if (propose(control, message.body) < 0)
+        json_put_string(answer, "reason", failure_message());
+    return channel_send(control->client.fd, answer, NULL, MSG_DONTWAIT) >= 0 && control->trial;
+}
+
+static void on_wake(Task *task) {
+    Control *control = CONTAINER(task, Control, task);
+
+    if (control->client.task && serve_client(control))
+        return;
+    drop_client(control);
+
+    int fd = accept4(control->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd >= 0 && watch_start(&control->client, fd, task) >= 0)
+        timer_set(&control->timer, loop_now() + CLIENT_TIMEOUT, task);
+    else if (errno != EAGAIN)
+        timer_set(&control->timer, loop_now() + 100 * USEC_PER_MSEC, task);
+}
+
+int control_start(Control *control, Proxy *proxy, int fd) {
+    control->task.run = on_wake;
+    control->proxy = proxy;
+    return watch_start(&control->listener, fd, &control->task);
+}
+
+void control_stop(Control *control) {
+    drop_client(control);
+    watch_close(&control->listener);
+    task_cancel(&control->task);
+}

@@ -1,0 +1,20 @@
+#pragma once
+
+/* Takes the rules that `unitbox allow` and `deny` add to a live run. */
+
+#include "proxy.h"
+
+typedef struct Control {
+    Task task;
+    Watch listener, client;
+    Timer timer;
+    Proxy *proxy;
+    Policy *policy;
+    Policy *trial;  /* with the proposed rule, until it is applied */
+    json_t *answer; /* to send once what was cut is gone */
+} Control;
+
+/* Before anything points to one of the policy's rules: makes room, so that none ever moves. */
+void control_prepare(Control *control, Policy *policy);
+int control_start(Control *control, Proxy *proxy, int fd);
+void control_stop(Control *control);

@@ -1,0 +1,74 @@
+#include "policy/ruling.h"
+
+#include "base/alloc.h"
+#include "base/text.h"
+
+Ruling ruling_on_connection(const Policy *policy, const Rule *const *allow, Target *target,
+                            const Rule **ret) {
+    /* A policy gives each host and port one scheme. For a refusal, it is a guess. */
+    while (*allow && !((*allow)->port == target->port && rule_matches_host(*allow, target->host)))
+        allow++;
+    target->scheme = *allow                ? (*allow)->scheme
+                     : target->port == 443 ? SCHEME_HTTPS
+                     : target->port == 80  ? SCHEME_HTTP
+                                           : SCHEME_TCP;
+
+    const Rule *denial = rule_list_match(&policy->network.deny, target);
+    *ret = denial ? denial : *allow;
+    return denial ? RULING_DENIED : *allow ? RULING_ALLOWED : RULING_NO_RULE;
+}
+
+Ruling ruling_without_key(const Rule *const *allow, const Target *target, const Rule **ret) {
+    while (*allow && !rule_matches(*allow, target))
+        allow++;
+    *ret = *allow;
+    return *allow ? RULING_ALLOWED : RULING_NO_RULE;
+}
+
+Ruling ruling_with_credential(const Credential *credential, const Target *target, const Rule **ret) {
+    *ret = NULL;
+    if (target->scheme != SCHEME_HTTPS)
+        return RULING_UNENCRYPTED;
+    *ret = rule_list_match(&credential->allow, target);
+    return *ret ? RULING_ALLOWED : RULING_NO_RULE;
+}
+
+char *describe_denial(const Rule *rule) {
+    return xasprintf("Deny=%s forbids it", rule->text);
+}
+
+char *ruling_reason(Ruling ruling, const Rule *rule, const char *credential) {
+    if (ruling == RULING_DENIED)
+        return describe_denial(rule);
+    if (!credential)
+        return xstrdup(REASON_NO_RULE);
+    return ruling == RULING_UNENCRYPTED
+               ? xasprintf("credential '%s' never travels unencrypted; use https://", credential)
+               : xasprintf("no Allow= of credential '%s' matches", credential);
+}
+
+const Rule *credential_rule_for_host(const Credential *credential, const char *host) {
+    for (size_t i = 0; i < credential->allow.count; i++)
+        if (rule_matches_host(&credential->allow.items[i], host))
+            return &credential->allow.items[i];
+    return NULL;
+}
+
+bool policy_lacks_private(const Policy *policy, const char *host) {
+    Address address;
+
+    return address_parse(host, &address) && address_is_private(&address) &&
+           !prefix_list_contains(&policy->network.allow_private, &address);
+}
+
+char *suggest_allow(const Policy *policy, const Target *target, const char *credential) {
+    AUTO_FREE char *rule = !target->path || strlen(target->path) < 400 ? rule_suggest(target) : NULL;
+
+    if (!rule)
+        return NULL;
+    if (credential)
+        return xasprintf("Allow=%s to [Credential %s]", rule, credential);
+    if (policy_lacks_private(policy, target->host))
+        return xasprintf("Allow=%s and AllowPrivate=%s", rule, target->host);
+    return xasprintf("Allow=%s", rule);
+}
