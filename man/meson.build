@@ -9,6 +9,8 @@ pages = {
     'files.md': ['unitbox.files.7', 'workspaces, kept changes, base images and caches'],
     'network.md': ['unitbox.network.7', 'what a run may reach'],
     'generator.md': ['unitbox-agent-generator.8', 'make services and timers of agent files'],
+    'narrowing.md': ['unitbox.narrowing.7', 'learn, test and amend a policy'],
+    'shipped.md': ['unitbox.shipped.7', 'the policies and profiles that come with unitbox'],
 }
 
 lowdown = find_program('lowdown', required: get_option('man'))

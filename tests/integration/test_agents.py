@@ -1,46 +1,106 @@
-"""Real agent programs, against mocks of their model APIs."""
+"""Real agent programs under their shipped policies, against mocks of their model APIs."""
 
+import json
 import re
+import shlex
+import subprocess
 
 import pytest
 
-from support.model import messages_api
+from support.machine import output, wait_until
+from support.model import gemini_api, messages_api, responses_api
 
 pytestmark = pytest.mark.clients
 
+AGENTS = {
+    "claude-code": ("api.anthropic.com", "anthropic-api-key", "ANTHROPIC_API_KEY", messages_api,
+                    "claude -p go --dangerously-skip-permissions"),
+    "codex": ("api.openai.com", "openai-api-key", "CODEX_API_KEY", responses_api,
+              "codex exec --dangerously-bypass-approvals-and-sandbox go"),
+    "gemini-cli": ("generativelanguage.googleapis.com", "gemini-api-key", "GEMINI_API_KEY", gemini_api,
+                   "gemini -m gemini-2.5-flash --yolo --skip-trust -p go"),
+}
+EDIT = "expr 7 '*' 6 >answer; sed -i s/hello/goodbye/ greeting; grep -H . answer; printenv {} || true"
 
-def test_claude_code_finishes_a_turn_with_a_placeholder(unitbox, policy, secret, serve, ca, workspace):
-    key = secret("model-key")
-    (workspace / "number").write_text("6")
-    server = serve("model.test", messages_api(
-        key, 'echo "product=$(($(cat number) * 7)) key=$ANTHROPIC_API_KEY;" | tee answer'))
-    path = policy(f"""
-        [Process]
-        Environment=ANTHROPIC_BASE_URL=https://model.test
-        Environment=CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1
 
-        [Filesystem]
-        ReadOnly=/opt/npm
+@pytest.fixture
+def stage(secret, serve, ca, workspace, run_name):
+    """stage(agent) gives the real key, the mock, and the arguments of `unitbox` up to the command."""
+    def prepare(agent):
+        name, secret_name, variable, api, _ = AGENTS[agent]
+        key = secret(secret_name)
+        server = serve(name, api(key, EDIT.format(variable)))
+        output("sh", "-ec", "echo hello >greeting; git init -q; git add .; "
+               "git -c user.name=t -c user.email=t@example.test commit -qm start",
+               cwd=workspace, user="tester", group="tester", env={"PATH": "/usr/bin"})
+        return key, server, ["run", "-u", run_name, "--policy", agent, "--workspace", str(workspace),
+                             "-pReadOnly=/opt/npm", f"-pTrustCA={ca.path}",
+                             f"-pAllowPrivate={server.address}"]
 
-        [Network]
-        AllowPrivate={server.address}/32
-        TrustCA={ca.path}
+    return prepare
 
-        [Credential model]
-        Type=static
-        Secret=model-key
-        Header=x-api-key
-        Variable=ANTHROPIC_API_KEY
-        Allow=POST model.test/v1/messages
-    """)
 
-    result = unitbox("run", "--policy", path, "--workspace", workspace, "--changes", "discard", "--",
-                     "/opt/npm/bin/claude", "-p", "go", "--dangerously-skip-permissions", timeout=120)
+def review_and_apply(unitbox, run, workspace):
+    assert (workspace / "greeting").read_text() == "hello\n" and not (workspace / "answer").exists()
+    diff = unitbox("diff", run).stdout
+    assert "-hello\n+goodbye\n" in diff and "+42\n" in diff, diff
+    assert unitbox("apply", run).status == 0
+    assert [(workspace / name).read_text() for name in ("greeting", "answer")] == ["goodbye\n", "42\n"]
 
-    assert result.status == 0, result
-    assert re.search(r"The shell said: .*product=42 key=[^;]+;", result.stdout), result
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_agent_edits_a_repository_with_a_placeholder(unitbox, stage, workspace, run_name, agent):
+    key, server, arguments = stage(agent)
+
+    result = unitbox(*arguments, *f"/opt/npm/bin/{AGENTS[agent][-1]}".split(), timeout=120)
+
+    assert result.status == 0 and re.search("The shell said: .*answer:42", result.stdout), result
     assert key not in result.stdout + result.stderr
-    assert len(server.requests) >= 2
-    assert {request.headers["x-api-key"] for request in server.requests} == {key}
-    assert not any(key.encode() in request.body for request in server.requests)
-    assert not (workspace / "answer").exists()
+    assert len(server.requests) >= 2 and not any(key.encode() in request.body for request in server.requests)
+    refusals = [json.loads(line)
+                for line in unitbox("audit", "--json", "--refusals", run_name).stdout.splitlines()]
+    assert [entry["MESSAGE"] for entry in refusals if entry["UNITBOX_HOST"] == AGENTS[agent][0]] == []
+    review_and_apply(unitbox, run_name, workspace)
+
+
+def test_claude_code_works_in_tmux(unitbox, stage, serve, workspace, folder, run_name):
+    _, _, arguments = stage("claude-code")
+    arguments.append(f"-pAllowPrivate={serve('platform.claude.com').address}")
+    tmux = ["tmux", "-S", folder / "tmux"]
+    # What each question on the screen gets for an answer.
+    dialogue = {
+        "Choose the text style": ["Enter"],
+        "use this API key": ["Up", "Enter"],
+        "Press Enter to continue": ["Enter"],
+        "trust this folder": ["Down", "Enter"],
+        "Yes, I accept": ["Down", "Enter"],
+        "bypass permissions on": ["go", "Enter"],
+    }
+
+    def converse():
+        screen = output(*tmux, "capture-pane", "-p")
+        assert "Pane is dead" not in screen, screen
+        for question in [question for question in dialogue if question in screen][:1]:
+            for key in dialogue.pop(question):
+                output(*tmux, "run-shell", "-d", "0.3", ";", "send-keys", key)
+        return "The shell said" in screen
+
+    command = ["unitbox", *arguments, "/opt/npm/bin/claude", "--dangerously-skip-permissions"]
+    output(*tmux, "start-server", ";", "set", "-g", "remain-on-exit", ";",
+           "new-session", "-d", "-x120", "-y50", shlex.join(command))
+    try:
+        wait_until(converse, 30)
+        output(*tmux, "send-keys", "/exit", ";", "run-shell", "-d", "0.3", ";", "send-keys", "Enter")
+        assert unitbox("wait", run_name).status == 0
+    finally:
+        print(output(*tmux, "capture-pane", "-p"))
+        subprocess.run([*tmux, "kill-server"])
+        unitbox("wait", run_name)
+    review_and_apply(unitbox, run_name, workspace)
+
+
+def test_agent_outside_usr_is_told_the_line_to_add(unitbox):
+    hidden = unitbox("run", "codex", "--version")
+    assert hidden.status == 127
+    assert "codex is /opt/npm/bin/codex on the host: add ReadOnly=/opt/npm to [Filesystem]" in hidden.stderr
+    assert unitbox("run", "-pReadOnly=/opt/npm", "/opt/npm/bin/codex", "--version").status == 0

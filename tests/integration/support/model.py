@@ -1,4 +1,4 @@
-"""A mock of Anthropic's Messages API. It asks for one shell call, then repeats what that printed."""
+"""Mocks of three model APIs. Each asks for one shell call, then repeats what that printed."""
 
 import json
 
@@ -27,6 +27,8 @@ def _events(model, block, delta, stop_reason):
 def messages_api(key, shell_command):
     """A handler for serve() that accepts only the given key."""
     def handle(request):
+        if request.path == "/api/hello":
+            return Response(200, {})
         if request.path.partition("?")[0] != "/v1/messages":
             return Response(404)
         if request.headers["x-api-key"] != key:
@@ -43,5 +45,46 @@ def messages_api(key, shell_command):
             stop_reason = "end_turn"
         return Response(200, _events(asked["model"], block, delta, stop_reason),
                         {"Content-Type": "text/event-stream"})
+
+    return handle
+
+
+def _stream(events):
+    return Response(200, (f"data: {json.dumps(event)}\n\n" for event in events),
+                    {"Content-Type": "text/event-stream"})
+
+
+def responses_api(key, shell_command):
+    """OpenAI's. It turns down a WebSocket, so that the client falls back on POST."""
+    def handle(request):
+        if request.headers["Authorization"] != f"Bearer {key}":
+            return Response(401)
+        if request.method != "POST":
+            return Response(426 if request.headers["Upgrade"] else 404)
+        results = [item["output"] for item in json.loads(request.body)["input"]
+                   if item.get("type") == "function_call_output"]
+        if results:
+            item = {"type": "message", "role": "assistant", "id": "msg_1",
+                    "content": [{"type": "output_text", "text": f"The shell said: {results}"}]}
+        else:
+            item = {"type": "function_call", "call_id": "call_1", "name": "exec_command",
+                    "arguments": json.dumps({"cmd": shell_command})}
+        return _stream([{"type": "response.created", "response": {"id": "resp_1"}},
+                        {"type": "response.output_item.done", "item": item},
+                        {"type": "response.completed", "response": {"id": "resp_1"}}])
+
+    return handle
+
+
+def gemini_api(key, shell_command):
+    def handle(request):
+        if request.headers["x-goog-api-key"] != key:
+            return Response(403)
+        results = [part["functionResponse"]["response"] for content in json.loads(request.body)["contents"]
+                   for part in content["parts"] if "functionResponse" in part]
+        part = ({"text": f"The shell said: {results}"} if results else
+                {"functionCall": {"name": "run_shell_command", "args": {"command": shell_command}}})
+        reply = {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
+        return _stream([reply]) if ":stream" in request.path else Response(200, reply)
 
     return handle

@@ -1,0 +1,175 @@
+"""The shipped examples and profiles, against local servers under the names that they use."""
+
+import hashlib
+import io
+import json
+import tarfile
+import zipfile
+from pathlib import Path
+
+import jwt
+import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from support.machine import output
+from support.packages import make_wheel
+from support.server import Response
+from support.tokens import bearer, form, pem
+from test_egress_clients import GIT, git_backend
+from test_token_vault import ADDRESS, DATABASE, database, server, vault  # noqa: F401
+
+EXAMPLES = Path("/usr/share/unitbox/policies/examples")
+STATUS = "curl -so /dev/null -w '%{http_code} ' "
+
+
+@pytest.fixture
+def shell(unitbox, ca, run_name):
+    def run(policy, script, *options):
+        result = unitbox("run", "-u", run_name, "--policy", policy, "-pAllowPrivate=127.0.0.0/8",
+                         f"-pTrustCA={ca.path}", *options, "sh", "-ec", script, timeout=90)
+        assert result.status == 0, result
+        return result
+
+    return run
+
+
+def issuer(request):
+    return Response(200, {"access_token": "real-token-0123456789", "token_type": "Bearer", "expires_in": 300})
+
+
+def test_payments(shell, serve, secret):
+    secret("payments-client")
+    auth, api = serve("auth.payments.example", issuer), serve("api.payments.example")
+    call = STATUS + '-d "" -H "Authorization: Bearer $PAYMENTS_TOKEN" https://api.payments.example/v1/'
+    paths = ["customers/cus_1/charges/ch_1/refunds", "customers/cus_2/charges/ch_2/refunds", "payouts"]
+
+    result = shell(EXAMPLES / "payments.policy", "\n".join(call + path for path in paths), "--tenant=cus_1")
+
+    assert result.stdout == "200 403 403 "
+    assert [(one.path, bearer(one)) for one in api.requests] == [(f"/v1/{paths[0]}", "real-token-0123456789")]
+    assert "customer:cus_1" in form(auth.requests[0])["scope"] and auth.requests[-1].path == "/revoke"
+
+
+def test_fhir(shell, serve, secret):
+    key = rsa.generate_private_key(65537, 2048)
+    secret("fhir-client-key", pem(key))
+    auth, api = serve("auth.hospital.example", issuer), serve("fhir.hospital.example")
+    call = STATUS + '-H "Authorization: Bearer $FHIR_TOKEN" https://fhir.hospital.example/r4/'
+    words = ["Patient/p1/Observation?code=8867-4", "Patient/p2", "Observation?patient=p2",
+             "Patient/p1 -X DELETE"]
+
+    result = shell(EXAMPLES / "fhir.policy", "\n".join(call + word for word in words), "--tenant=p1")
+
+    assert result.stdout == "200 403 403 403 " and [one.path for one in api.requests] == [f"/r4/{words[0]}"]
+    claims = jwt.decode(form(auth.requests[0])["client_assertion"], key.public_key(), ["RS256", "RS384"],
+                        audience="https://auth.hospital.example/token")
+    assert claims["sub"] == "chart-summary"
+
+
+@pytest.mark.clients
+def test_warehouse(shell, vault, database, secret, host, folder):  # noqa: F811
+    host("warehouse.corp.example", DATABASE)
+    secret("warehouse-vault-token", Path("/etc/credstore/parent").read_text())
+    psql = [database / "psql", "-At", "-h", DATABASE, "-U", "admin", "-c"]
+    output(*psql, "CREATE DATABASE analytics", "postgres")
+    output(*psql, "CREATE TABLE sales AS SELECT 42 AS total", "analytics")
+    vault("database/roles/analyst", {
+        "db_name": "main", "default_ttl": "1h",
+        "creation_statements": """CREATE ROLE "{{name}}" LOGIN PASSWORD '{{password}}'
+                                  IN ROLE pg_read_all_data"""})
+    # That Vault's certificate has another name.
+    path = folder / "warehouse.policy"
+    path.write_text(f"[Policy]\nInclude={EXAMPLES}/warehouse.policy\n"
+                    f"[Credential warehouse]\nURL=https://{ADDRESS}:8200\n")
+
+    result = shell(path, f"PATH={database}; psql -Atc 'SELECT total FROM sales'; "
+                   "! psql -c 'DELETE FROM sales'; ! psql -p 5433 -c ''")
+
+    assert result.stdout == "42\n" and "permission denied for table sales" in result.stderr
+    assert "Refused tcp://warehouse.corp.example:5433" in result.stderr
+    assert output(*psql, "SELECT count(*) FROM pg_roles WHERE rolname LIKE 'v-%'", "postgres") == "0\n"
+
+
+def files(contents):
+    return lambda request: contents.get(request.path, Response(404))
+
+
+def tarball(members):
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as archive:
+        for name, text in members.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(text)
+            archive.addfile(info, io.BytesIO(text.encode()))
+    return data.getvalue()
+
+
+def fetches_once(shell, policy, script, origin, path):
+    for _ in range(2):
+        shell(policy, script)
+    assert [request.path for request in origin.requests].count(path) == 1
+
+
+@pytest.mark.clients
+def test_python_profile(shell, serve, folder):
+    wheel = make_wheel(folder)
+    path = f"/packages/{wheel.name}"
+    serve("pypi.org", files({"/simple/hello/": Response(
+        200, f'<a href="https://files.pythonhosted.org{path}">{wheel.name}</a>',
+        {"Content-Type": "text/html"})}))
+    origin = serve("files.pythonhosted.org", lambda request: Response(
+        200, wheel.read_bytes(), {"Cache-Control": "max-age=3600", "Date": output("date", "-Ru").strip()}))
+    fetches_once(shell, "python", "python3 -m pip download -q hello", origin, path)
+
+
+@pytest.mark.clients
+def test_node_profile_with_a_mirror(shell, serve, policy):
+    path, manifest = "/npm/hello/-/hello-1.0.0.tgz", {"name": "hello", "version": "1.0.0"}
+    origin = serve("mirror.example.com", files({
+        "/npm/hello": Response(200, {"name": "hello", "versions": {
+            "1.0.0": manifest | {"dist": {"tarball": f"https://mirror.example.com{path}"}}}}),
+        path: Response(200, tarball({"package/package.json": json.dumps(manifest)}),
+                       {"Cache-Control": "max-age=3600"})}))
+    lines = [line[4:] for line in (
+        EXAMPLES.parent / "node.policy").read_text().splitlines() if line.startswith("#   ")]
+    fetches_once(shell, policy("\n".join(["[Policy]", "Include=node", *lines])), "npm install hello", origin,
+                 path)
+
+
+@pytest.mark.clients
+def test_go_profile(shell, serve):
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        archive.writestr("example.com/hello@v1.0.0/go.mod", "module example.com/hello\n")
+    stem = "/example.com/hello/@v/v1.0.0"
+    origin = serve("proxy.golang.org", files({
+        f"{stem}.info": Response(200, {"Version": "v1.0.0"}), f"{stem}.zip": Response(200, data.getvalue()),
+        f"{stem}.mod": Response(200, "module example.com/hello\n")}))
+    fetches_once(shell, "go", "GOSUMDB=off go mod download example.com/hello@v1.0.0", origin, f"{stem}.zip")
+
+
+@pytest.mark.clients
+def test_rust_profile(shell, serve):
+    path = "/crates/hello/1.0.0/download"
+    crate = tarball({"hello-1.0.0/Cargo.toml": '[package]\nname="hello"\nversion="1.0.0"\n',
+                     "hello-1.0.0/src/lib.rs": ""})
+    entry = {"name": "hello", "vers": "1.0.0", "deps": [], "features": {},
+             "cksum": hashlib.sha256(crate).hexdigest()}
+    serve("index.crates.io", files({"/config.json": Response(200, {"dl": "https://static.crates.io/crates"}),
+                                    "/he/ll/hello": Response(200, entry)}))
+    origin = serve("static.crates.io", files({path: Response(200, crate)}))
+    # Debian 12's cargo has the sparse protocol only as a preview.
+    fetches_once(shell, "rust", "cargo new -q --vcs none app; cd app; echo 'hello = \"1\"' >>Cargo.toml; "
+                 "RUSTC_BOOTSTRAP=1 cargo -Z sparse-registry fetch", origin, path)
+
+
+@pytest.mark.clients
+def test_github_profile_clones_and_never_pushes(shell, serve, folder):
+    shop = folder / "example/shop"
+    output(*GIT.split(), "init", "-q", shop)
+    output(*GIT.split(), "-C", shop, "commit", "-qm", "first", "--allow-empty")
+    serve("github.com", git_backend(folder))
+    script = ("git clone -q https://github.com/example/shop; cd shop; git log --format=%s; "
+              "git push -q origin HEAD:new")
+    result = shell("github", script + " || echo refused")
+    assert result.stdout == "first\nrefused\n" and "git-receive-pack" in result.stderr
+    assert shell("github", script,
+                 "-pAllow=POST github.com/example/shop/git-receive-pack").stdout == "first\n"
