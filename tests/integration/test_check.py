@@ -60,14 +60,14 @@ def test_program_that_the_run_cannot_see_is_explained(unitbox, folder):
     for name, text in ("tool", "#!/usr/bin/env my-shell\necho ran"), ("my-shell", '#!/bin/sh\nexec sh "$1"'):
         (folder / name).write_text(text)
         (folder / name).chmod(0o755)
-    (folder / "link").symlink_to("tool")
+    (folder / "shortcut").symlink_to("tool")
     environment = {"PATH": f"{folder}:/usr/bin"}
 
-    hidden = unitbox("run", "link", env=environment)
-    assert hidden.status == 127 and f"link is {folder}/tool on the host" in hidden.stderr
+    hidden = unitbox("run", "shortcut", env=environment)
+    assert hidden.status == 127 and f"shortcut is {folder}/tool on the host" in hidden.stderr
     lines = re.findall(r"add (ReadOnly=\S+) to", hidden.stderr)
     assert lines == [f"ReadOnly={folder}/tool", f"ReadOnly={folder}/my-shell"]
     shown = unitbox("run", *[f"-p{line}" for line in lines], f"-pEnvironment=PATH={folder}:/usr/bin",
                     folder / "tool")
     assert (shown.status, shown.stdout) == (0, "ran\n")
-    assert "on the host" not in unitbox("run", "sh", "-c", "link", env=environment).stderr
+    assert "on the host" not in unitbox("run", "sh", "-c", "shortcut", env=environment).stderr
