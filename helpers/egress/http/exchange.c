@@ -288,26 +288,49 @@ void exchange_upload_end(Exchange *exchange) {
     proceed(exchange, cost);
 }
 
+/* What a filter has put out. While that is just the start of its input, it is only counted. */
+typedef struct Filtered {
+    Buffer *input, *output;
+    size_t same;
+} Filtered;
+
 static void on_filtered(void *userdata, const uint8_t *data, size_t size) {
-    buffer_append(userdata, data, size);
+    Filtered *filtered = userdata;
+    const Buffer *input = filtered->input;
+
+    if (filtered->output->size == 0 && size > 0 && size <= input->size - filtered->same &&
+        (data == input->data + filtered->same || memcmp(data, input->data + filtered->same, size) == 0)) {
+        filtered->same += size;
+        return;
+    }
+    buffer_append(filtered->output, input->data, filtered->same);
+    buffer_append(filtered->output, data, size);
+    filtered->same = 0;
 }
 
 /* The filter runs only as fast as the agent reads, since it may inflate. */
 static int filter_body(Exchange *exchange, ReplyFilter *filter) {
     Flow *from = &exchange->fetched, *to = &exchange->down;
+    Filtered filtered = {&from->data, &to->data};
+    size_t done = 0;
     int r = 0;
 
-    if (from->data.size > 0)
-        buffer_reserve(&to->data, MIN(from->data.size, QUEUE_FULL + FILTER_STEP));
-    while (r >= 0 && from->data.size > 0 && to->data.size < QUEUE_FULL) {
-        size_t size = MIN(from->data.size, FILTER_STEP);
-        r = reply_filter_body(filter, from->data.data, size, on_filtered, &to->data);
-        buffer_consume(&from->data, size);
+    for (size_t size; r >= 0 && done < from->data.size && to->data.size < QUEUE_FULL; done += size) {
+        size = MIN(from->data.size - done, FILTER_STEP);
+        r = reply_filter_body(filter, from->data.data + done, size, on_filtered, &filtered);
     }
-    buffer_commit(&to->data, 0);
+    if (filtered.same > 0 && done == from->data.size) {
+        from->data.size = filtered.same;
+        buffer_move(&to->data, &from->data);
+    } else {
+        buffer_append(&to->data, from->data.data, filtered.same);
+        buffer_consume(&from->data, done);
+    }
+    filtered.same = 0;
+
     if (r < 0 || from->data.size > 0 || !from->end || from->end == END_BROKEN)
         return r;
-    if (exchange->reply.has_body && (r = reply_filter_end(filter, on_filtered, &to->data)) < 0)
+    if (exchange->reply.has_body && (r = reply_filter_end(filter, on_filtered, &filtered)) < 0)
         return r;
     return from->trailers.n_fields > 0 ? reply_filter_head(filter, &from->trailers) : 0;
 }
