@@ -90,7 +90,10 @@ static int run(Minter *minter, const Strv *command, const char *input, char **re
     int r = spawn(minter, command, (int[]){input_fd, output.ends[1], errors.ends[1]}, &pid);
     if (r < 0)
         return r;
-    if (!reap(pid, &status))
+    bool ended = reap(pid, &status);
+    if (!ended || status == 0 || !WIFEXITED(status))
+        minter->unrefused++;
+    if (!ended)
         return fail(EAGAIN, "%s did not end within %d s", program, CALL_TIMEOUT_MSEC / 1000);
 
     *ret_output = pipe_drain(&output);

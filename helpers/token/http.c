@@ -66,6 +66,13 @@ static size_t receive(char *data, size_t one, size_t size, void *userdata) {
     return size;
 }
 
+/* libcurl itself sends a request again if a kept connection closes without a reply. */
+// NOLINTNEXTLINE(readability-non-const-parameter): the type is libcurl's.
+static int count_request(void *userdata, char *remote, char *local, int remote_port, int local_port) {
+    ((Minter *)userdata)->unrefused++;
+    return CURL_PREREQFUNC_OK;
+}
+
 static void configure(Http *http, const char *url, HttpReply *reply) {
     CURL *curl = http->curl;
 
@@ -122,6 +129,8 @@ static CURLcode perform(Minter *minter, const HttpRequest *request, HttpReply *r
         libcurl.easy_setopt(curl, CURLOPT_POSTFIELDS, body);
     libcurl.easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
     libcurl.easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
+    libcurl.easy_setopt(curl, CURLOPT_PREREQFUNCTION, count_request);
+    libcurl.easy_setopt(curl, CURLOPT_PREREQDATA, minter);
 
     if (request->aws_region) {
         AUTO_FREE char *provider = xasprintf("aws:amz:%s:sts", request->aws_region);
@@ -184,6 +193,9 @@ int http_call(Minter *minter, const HttpRequest *request, HttpReply *reply) {
 
     int shown = (int)strcspn(request->url, "?");
     CURLcode code = perform(minter, request, reply);
+    /* A gateway's 502 or 504 does not say what the issuer behind it did. */
+    if (reply->status >= 300 && reply->status != 502 && reply->status != 504)
+        minter->unrefused--;
     if (code == CURLE_WRITE_ERROR)
         return fail(EFBIG, "%.*s sent more than %s", shown, request->url, format_size(REPLY_SIZE_MAX).text);
     if (code != CURLE_OK)

@@ -30,9 +30,11 @@ static uint64_t now(void) {
     return now_usec(CLOCK_BOOTTIME);
 }
 
-/* A keeper's pages in the ledger: one for each place in `held`, then the secrets that revoking takes. */
+/* A keeper's pages in the ledger: one for each place in `held`, one that is filled while an issuer is being
+ * asked for a token, then the secrets that revoking takes. */
 enum {
-    PAGE_SECRET = TOKENS_MAX,
+    PAGE_INTENT = TOKENS_MAX,
+    PAGE_SECRET,
     PAGE_PROXY_LOGIN,
     PAGES,
 };
@@ -100,7 +102,46 @@ static int check_text(const char *text) {
     return 0;
 }
 
-static int mint(Keeper *keeper, Held *held) {
+static Formatted format_expiry(uint64_t usec) {
+    time_t seconds = (time_t)(usec / USEC_PER_SEC);
+    Formatted formatted;
+    struct tm parts;
+
+    strftime(formatted.text, sizeof(formatted.text), "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&seconds, &parts));
+    return formatted;
+}
+
+/* A result of "failed" has failure_message() as its reason, and is also told to the caller, unless a later
+ * renewal makes up for it. */
+static int record(Keeper *keeper, AuditEvent event, const Held *held, const char *result, const char *what) {
+    const Credential *credential = keeper->minter.credential;
+    Office *office = keeper->office;
+    Formatted expiry = format_expiry(held->expires);
+    bool failed = streq(result, "failed"), lives = held->expires && !streq(result, "revoked");
+    AUTO_FREE char *reason = failed ? xstrdup(failure_message()) : NULL;
+    AUTO_FREE char *message =
+        xasprintf("%s credential '%s'%s%s%s%s", what, credential->name, lives ? ", valid until " : "",
+                  lives ? expiry.text : "", failed ? ": " : "", failed ? reason : "");
+
+    pthread_mutex_lock(&office->lock);
+    int r =
+        audit_emit(office->helper.audit, event,
+                   AUDIT_FIELDS({"CREDENTIAL", credential->name},
+                                {"TYPE", credential_type_name(credential->type)}, {"RESULT", result},
+                                {"SCOPE", held->token.scope}, {"EXPIRES", held->expires ? expiry.text : NULL},
+                                {"FINGERPRINT", *held->fingerprint ? held->fingerprint : NULL},
+                                {"EXPOSED", credential->expose ? "yes" : NULL}, {"REASON", reason}),
+                   "%s", message);
+    AUTO_FREE char *key = xasprintf("%d %s", event, credential->name), *line = text_escape(message);
+    if (failed && (event == AUDIT_TOKEN_REVOKE || keeper->current))
+        json_put_string(office->notes, key, line);
+    else if (event == AUDIT_TOKEN_ISSUE)
+        json_object_del(office->notes, key);
+    pthread_mutex_unlock(&office->lock);
+    return r;
+}
+
+static int obtain(Keeper *keeper, Held *held) {
     Token *token = &held->token;
     uint64_t started = now();
 
@@ -109,7 +150,7 @@ static int mint(Keeper *keeper, Held *held) {
     if (r >= 0 && (r = check_text(token->text)) >= 0 && token->session &&
         (r = check_text(token->session)) >= 0)
         r = check_text(token->key_id);
-    if (r < 0 && !token->handle)
+    if (r < 0 && !token->handle && !token->text)
         return r;
 
     /* The hash of something short would let a reader of the journal guess it. */
@@ -122,6 +163,36 @@ static int mint(Keeper *keeper, Held *held) {
     set_lifetime(held, started, token->lifetime);
     int noted = write_down(keeper, held);
     return r < 0 ? r : noted;
+}
+
+/* The reason is failure_message(), which is kept. */
+static void record_lost_token(Keeper *keeper) {
+    AUTO_FREE char *reason = xstrdup(failure_message());
+
+    fail(EIO, "a token may have been issued, but it never arrived: %s", reason);
+    record(keeper, AUDIT_TOKEN_REVOKE, &(Held){0}, "failed", "Could not revoke a token of");
+    fail(EIO, "%s", reason);
+}
+
+/* Whenever this process dies, a token that may exist is in the ledger or in the audit. */
+static int mint(Keeper *keeper, Held *held) {
+    CredentialType type = keeper->minter.credential->type;
+    int fd = keeper->office->ledger_fd;
+
+    if (type == CREDENTIAL_STATIC || type == CREDENTIAL_JWT)
+        return obtain(keeper, held);
+
+    int r = ledger_write(fd, page(keeper, PAGE_INTENT), "asking");
+    if (r < 0)
+        return r;
+    r = obtain(keeper, held);
+    if (keeper->minter.unrefused > (held->serial ? 1 : 0)) {
+        if (r >= 0)
+            fail(EPIPE, "the issuer hung up, and was asked again");
+        record_lost_token(keeper);
+    }
+    ledger_erase(fd, page(keeper, PAGE_INTENT));
+    return r;
 }
 
 static int extend(Keeper *keeper, Held *held) {
@@ -137,7 +208,7 @@ static int attempt(Keeper *keeper, Action action, Held *held) {
     Minter *minter = &keeper->minter;
     const Credential *credential = minter->credential;
 
-    minter->retry_after = 0;
+    minter->retry_after = minter->unrefused = 0;
     int r = load_secret(keeper, credential->secret, PAGE_SECRET, &minter->secret);
     if (r >= 0)
         r = load_secret(keeper, minter->policy->network.proxy.secret, PAGE_PROXY_LOGIN, &minter->proxy_login);
@@ -184,45 +255,6 @@ static int persist(Keeper *keeper, Action action, Held *held, uint64_t give_up_a
         if (attempts == ATTEMPTS_MAX || next > give_up_at || !wait_until(keeper, next, action != REVOKE))
             return attempts > 1 ? fail_context(r, "after %u attempts", attempts) : r;
     }
-}
-
-static Formatted format_expiry(uint64_t usec) {
-    time_t seconds = (time_t)(usec / USEC_PER_SEC);
-    Formatted formatted;
-    struct tm parts;
-
-    strftime(formatted.text, sizeof(formatted.text), "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&seconds, &parts));
-    return formatted;
-}
-
-/* A result of "failed" has failure_message() as its reason, and is also told to the caller, unless a later
- * renewal makes up for it. */
-static int record(Keeper *keeper, AuditEvent event, const Held *held, const char *result, const char *what) {
-    const Credential *credential = keeper->minter.credential;
-    Office *office = keeper->office;
-    Formatted expiry = format_expiry(held->expires);
-    bool failed = streq(result, "failed"), lives = held->expires && !streq(result, "revoked");
-    AUTO_FREE char *reason = failed ? xstrdup(failure_message()) : NULL;
-    AUTO_FREE char *message =
-        xasprintf("%s credential '%s'%s%s%s%s", what, credential->name, lives ? ", valid until " : "",
-                  lives ? expiry.text : "", failed ? ": " : "", failed ? reason : "");
-
-    pthread_mutex_lock(&office->lock);
-    int r =
-        audit_emit(office->helper.audit, event,
-                   AUDIT_FIELDS({"CREDENTIAL", credential->name},
-                                {"TYPE", credential_type_name(credential->type)}, {"RESULT", result},
-                                {"SCOPE", held->token.scope}, {"EXPIRES", held->expires ? expiry.text : NULL},
-                                {"FINGERPRINT", *held->fingerprint ? held->fingerprint : NULL},
-                                {"EXPOSED", credential->expose ? "yes" : NULL}, {"REASON", reason}),
-                   "%s", message);
-    AUTO_FREE char *key = xasprintf("%d %s", event, credential->name), *line = text_escape(message);
-    if (failed && (event == AUDIT_TOKEN_REVOKE || keeper->current))
-        json_put_string(office->notes, key, line);
-    else if (event == AUDIT_TOKEN_ISSUE)
-        json_object_del(office->notes, key);
-    pthread_mutex_unlock(&office->lock);
-    return r;
 }
 
 static void forget(Keeper *keeper, Held *held) {
@@ -397,8 +429,13 @@ void *keeper_run(void *userdata) {
 
 void *keeper_recover(void *userdata) {
     Keeper *keeper = userdata;
+    AUTO_FREE char *intent = ledger_read(keeper->office->ledger_fd, page(keeper, PAGE_INTENT));
 
     keeper->bereft = true;
+    if (intent) {
+        fail(EIO, "the token helper died while it was asking the issuer");
+        record_lost_token(keeper);
+    }
     for (Held *held = keeper->held; held < keeper->held + TOKENS_MAX; held++) {
         AUTO_FREE char *text = ledger_read(keeper->office->ledger_fd, page_of(keeper, held));
         AUTO_JSON json_t *entry = NULL;

@@ -89,9 +89,13 @@ static int mint_lease(Minter *minter, Token *token) {
         return r;
 
     const char *lease = json_get_string(reply.json, "lease_id");
-    if (!lease || !*lease)
+    if (!lease || !*lease) {
+        /* It was only read; nothing was issued. */
+        if (lease)
+            minter->unrefused--;
         return fail(EPERM, "the secret at %s has no lease, so it is long-lived and cannot be revoked",
                     credential->path);
+    }
     token->handle = xstrdup(lease);
     token->scope = xstrdup(credential->path);
     if ((r = read_lease(reply.json, &token->lifetime)) < 0 ||

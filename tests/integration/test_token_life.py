@@ -146,6 +146,47 @@ def test_token_is_revoked_when_a_call_is_interrupted(shell, credential, issuer, 
     assert issuer.expiry and not issuer.live()
 
 
+LOST = "a token may have been issued"
+
+
+def test_token_that_the_helper_died_waiting_for_is_audited(shell, credential, issuer, journal, run_name):
+    def issue_and_kill(request):
+        issuer(request)
+        os.kill(main_pid("token", run_name), signal.SIGKILL)
+
+    issuer.server.handler = issue_and_kill
+    result = shell(credential(OAUTH2), "echo started")
+
+    assert (result.status, result.stdout, len(issuer.live())) == (125, "", 1), result
+    [entry] = journal(run_name, "token-revoke")
+    assert results([entry]) == ["failed"] and LOST in entry["UNITBOX_REASON"] and LOST in result.stderr
+
+
+@pytest.mark.parametrize("replies, status, expected", [
+    ([None, Response(504)], 0, ["failed", "failed", "revoked"]),
+    # libcurl repeats the second request by itself, as it went over a kept connection.
+    ([Response(503), None], 0, ["failed", "revoked"]),
+    ([Response(200, '{"access_token": "cut-sho')], 125, ["failed"]),
+    ([Response(503), Response(401)], 125, []),
+], ids=["no reply", "kept connection", "unreadable", "refused"])
+def test_token_that_never_arrived_is_audited(shell, credential, issuer, journal, run_name, replies, status,
+                                             expected):
+    issuer.script["/token"] = list(replies)
+    result = shell(credential(OAUTH2), "true")
+
+    entries = journal(run_name, "token-revoke")
+    assert (result.status, results(entries)) == (status, expected), result
+    assert sum(LOST in entry["MESSAGE"] for entry in entries) == expected.count("failed")
+
+
+def test_refused_token_that_cannot_be_revoked_is_audited(shell, credential, issuer, journal, run_name):
+    issuer.extra = {"scope": "read write"}
+    assert shell(credential(OAUTH2, "RevokeURL="), "true").status == 125
+
+    [entry] = journal(run_name, "token-revoke")
+    assert (entry["UNITBOX_RESULT"], entry["UNITBOX_SCOPE"]) == ("irrevocable", "read write")
+
+
 def test_busy_issuer_is_tried_again(shell, credential, issuer):
     issuer.script = {"/token": [Response(503), Response(429, "", {"Retry-After": "1"})],
                      "/revoke": [Response(500)]}
