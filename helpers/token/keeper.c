@@ -201,6 +201,9 @@ static int extend(Keeper *keeper, Held *held) {
     int r = issuer_of(keeper->minter.credential)->extend(&keeper->minter, held->token.handle, &lifetime);
     if (r >= 0)
         set_lifetime(held, started, lifetime);
+    /* It may have been extended all the same, and must then not pass for expired. */
+    else if (keeper->minter.unrefused > 0)
+        held->expires = now_usec(CLOCK_REALTIME) + held->token.lifetime + USEC_PER_SEC;
     return r;
 }
 

@@ -187,6 +187,19 @@ def test_refused_token_that_cannot_be_revoked_is_audited(shell, credential, issu
     assert (entry["UNITBOX_RESULT"], entry["UNITBOX_SCOPE"]) == ("irrevocable", "read write")
 
 
+def test_lease_is_revoked_though_no_extension_was_answered(shell, credential, serve, secret):
+    lease = {"lease_id": "db/1", "lease_duration": 1, "data": {"password": "leased-password"}}
+    replies = {"/v1/db": Response(200, lease), "/v1/sys/leases/revoke": Response(200)}
+    vault = serve("vault.test", lambda request: replies.get(request.path))
+    secret("parent")
+    result = shell(credential("Type=vault\nURL=https://vault.test\nSecret=parent\nPath=db\nField=password",
+                              "Variable=TOKEN\nExpose=yes"), "sleep 2.1")
+
+    assert result.status == 0, result
+    assert [request.path for request in vault.requests[-2:]] == ["/v1/sys/leases/renew",
+                                                                 "/v1/sys/leases/revoke"]
+
+
 def test_busy_issuer_is_tried_again(shell, credential, issuer):
     issuer.script = {"/token": [Response(503), Response(429, "", {"Retry-After": "1"})],
                      "/revoke": [Response(500)]}
