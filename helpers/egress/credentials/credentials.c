@@ -224,7 +224,9 @@ static bool inspect_field(Judgement *judgement, Field *field) {
     return !judgement->host_of || !guarded || refuse_foreign(judgement, "header", field->name);
 }
 
-static bool inspect_parameter(Judgement *judgement, const char *name, const char *value, size_t length) {
+/* To most servers, what follows a semicolon is still `within` the parameter before it. */
+static bool inspect_parameter(Judgement *judgement, const char *name, const char *value, size_t length,
+                              bool within) {
     const Credentials *credentials = judgement->credentials;
     /* RFC 6750 makes this one the equal of Authorization. */
     bool guarded = streq(name, "access_token");
@@ -244,7 +246,7 @@ static bool inspect_parameter(Judgement *judgement, const char *name, const char
         if (!slot->placeholder || strlen(slot->placeholder) != length ||
             memcmp(value, slot->placeholder, length) != 0)
             continue;
-        if (finding->value || !streq(credential->parameter, name))
+        if (finding->value || within || !streq(credential->parameter, name))
             return refuse_misplaced(judgement, credential);
         finding->value = value;
         return true;
@@ -263,8 +265,10 @@ static bool inspect(Judgement *judgement) {
     for (const char *pair = request->query; pair && *(pair += strspn(pair, "&;"));) {
         size_t length = strcspn(pair, "&;"), split = strcspn(pair, "&;=");
         AUTO_FREE char *name = percent_decode(pair, split, ' ');
+        bool within = pair > request->query && pair[-1] == ';';
 
-        if (split + 1 < length && !inspect_parameter(judgement, name, pair + split + 1, length - split - 1))
+        if (split + 1 < length &&
+            !inspect_parameter(judgement, name, pair + split + 1, length - split - 1, within))
             return false;
         pair += length;
     }

@@ -161,6 +161,8 @@ static void test_refused_and_unchanged(void **state) {
         {"POST api.test -|Authorization: Basic me:HOLDER-write", "may be another key"},
         {"GET api.test -|Authorization: Bearer HOLDER-gate", "only in the header X-Api-Key"},
         {"GET api.test key=HOLDER-q1&key=HOLDER-q1", "only once"},
+        {"GET api.test note=x;key=HOLDER-q1", "only in the query parameter key"},
+        {"GET api.test a=b&;key=HOLDER-q1", "only in the query parameter key"},
         {"GET aws.test X-Amz-Credential=HOLDER-aws%2F2020", "presigned"},
         {"GET aws.test -|Authorization: AWS HOLDER-aws:c2ln", "only AWS4-HMAC-SHA256"},
         {"GET aws.test -|Authorization: " SIGNED("s3") "|X-Amz-Security-Token: theirs", "AWS_SESSION_TOKEN"},
