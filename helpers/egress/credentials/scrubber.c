@@ -4,6 +4,7 @@
 
 #include "credentials/scrubber.h"
 
+#include <stdio.h>
 #include <sys/param.h>
 
 #include "base/alloc.h"
@@ -106,6 +107,19 @@ static char *json_escape(const char *text, const char *special) {
     return escaped;
 }
 
+/* Writes each byte in `special` as `prefix` and two hex digits. */
+static char *hex_escape(const char *text, const char *special, const char *prefix, bool capitals) {
+    char *escaped = xcalloc(strlen(text) + 1, strlen(prefix) + 2);
+
+    for (char *end = escaped; *text; text++)
+        if (strchr(special, *text)) {
+            end = stpcpy(end, prefix);
+            end += snprintf(end, 3, capitals ? "%02X" : "%02x", (unsigned char)*text);
+        } else
+            *end++ = *text;
+    return escaped;
+}
+
 void scrubber_add(Scrubber *scrubber, const char *secret, const char *placeholder) {
     static const Context contexts[] = {
         /* As Basic's password after a user name of each length, and as its user name. */
@@ -125,6 +139,11 @@ void scrubber_add(Scrubber *scrubber, const char *secret, const char *placeholde
     add_needle(scrubber, percent_encode(secret, ""), placeholder);
     add_needle(scrubber, json_escape(secret, "\"\\"), placeholder);
     add_needle(scrubber, json_escape(secret, "\"\\/"), placeholder);
+    /* As Python's quote() and .NET's UrlEncode() write URLs, and as Gson and .NET write JSON. */
+    add_needle(scrubber, percent_encode(secret, "/"), placeholder);
+    add_needle(scrubber, hex_escape(secret, "\"#$%&'+,/:;<=>?@[\\]^`{|}~", "%", false), placeholder);
+    add_needle(scrubber, hex_escape(secret, "&'<=>", "\\u00", false), placeholder);
+    add_needle(scrubber, hex_escape(secret, "\"&'+<>`", "\\u00", true), placeholder);
     for (size_t i = 0; i < ELEMENTS(contexts); i++) {
         AUTO_FREE char *replacement = base64_within(&contexts[i], fitted);
         add_needle(scrubber, base64_within(&contexts[i], secret), replacement);

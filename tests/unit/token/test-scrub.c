@@ -85,6 +85,10 @@ static void test_every_spelling(void **state) {
     assert_scrubbed(TOKEN, HOLDER);
     assert_scrubbed("?key=sk%2Flive%2B0123456789abcdef&", "?key=" HOLDER "****&");
     assert_scrubbed("\"sk\\/live+0123456789abcdef\"", "\"" HOLDER "*\"");
+    assert_scrubbed("sk/live%2B0123456789abcdef", HOLDER "**");
+    assert_scrubbed("sk%2flive%2b0123456789abcdef", HOLDER "****");
+    assert_scrubbed("sk/live\\u002B0123456789abcdef", HOLDER "*****");
+    assert_scrubbed("padded-token\\u003d", "unitbox-PLACEHOLDE");
     assert_scrubbed("an older-token too", "an unitbox-PLA too");
     for (size_t i = 0; i <= ELEMENTS(users); i++) {
         AUTO_FREE char *real = i < ELEMENTS(users) ? xasprintf("%s:" TOKEN, users[i]) : xstrdup(TOKEN ":");
@@ -299,5 +303,6 @@ int main(void) {
 
     scrubber_add(scrubber, TOKEN, HOLDER);
     scrubber_add(scrubber, "older-token", HOLDER);
+    scrubber_add(scrubber, "padded-token=", HOLDER);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
