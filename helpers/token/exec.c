@@ -91,8 +91,7 @@ static int run(Minter *minter, const Strv *command, const char *input, char **re
     if (r < 0)
         return r;
     bool ended = reap(pid, &status);
-    if (!ended || status == 0 || !WIFEXITED(status))
-        minter->unrefused++;
+    minter->unrefused = !ended || status == 0 || !WIFEXITED(status);
     if (!ended)
         return fail(EAGAIN, "%s did not end within %d s", program, CALL_TIMEOUT_MSEC / 1000);
 

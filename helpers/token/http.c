@@ -66,10 +66,9 @@ static size_t receive(char *data, size_t one, size_t size, void *userdata) {
     return size;
 }
 
-/* libcurl itself sends a request again if a kept connection closes without a reply. */
 // NOLINTNEXTLINE(readability-non-const-parameter): the type is libcurl's.
-static int count_request(void *userdata, char *remote, char *local, int remote_port, int local_port) {
-    ((Minter *)userdata)->unrefused++;
+static int on_sending(void *userdata, char *remote, char *local, int remote_port, int local_port) {
+    ((Minter *)userdata)->unrefused = true;
     return CURL_PREREQFUNC_OK;
 }
 
@@ -129,7 +128,7 @@ static CURLcode perform(Minter *minter, const HttpRequest *request, HttpReply *r
         libcurl.easy_setopt(curl, CURLOPT_POSTFIELDS, body);
     libcurl.easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
     libcurl.easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
-    libcurl.easy_setopt(curl, CURLOPT_PREREQFUNCTION, count_request);
+    libcurl.easy_setopt(curl, CURLOPT_PREREQFUNCTION, on_sending);
     libcurl.easy_setopt(curl, CURLOPT_PREREQDATA, minter);
 
     if (request->aws_region) {
@@ -195,7 +194,7 @@ int http_call(Minter *minter, const HttpRequest *request, HttpReply *reply) {
     CURLcode code = perform(minter, request, reply);
     /* A gateway's 502 or 504 does not say what the issuer behind it did. */
     if (reply->status >= 300 && reply->status != 502 && reply->status != 504)
-        minter->unrefused--;
+        minter->unrefused = false;
     if (code == CURLE_WRITE_ERROR)
         return fail(EFBIG, "%.*s sent more than %s", shown, request->url, format_size(REPLY_SIZE_MAX).text);
     if (code != CURLE_OK)

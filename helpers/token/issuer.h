@@ -31,7 +31,7 @@ typedef struct Minter {
     const char *secret, *subject_token, *proxy_login;
     Strv hidden;          /* what no message may repeat */
     uint64_t retry_after; /* microseconds, if the issuer said */
-    unsigned unrefused;   /* requests that went out and were not plainly refused, so may have had effect */
+    bool unrefused;       /* the request went out and was not plainly refused, so may have had effect */
 } Minter;
 
 typedef struct Issuer {

@@ -185,12 +185,11 @@ static int mint(Keeper *keeper, Held *held) {
     int r = ledger_write(fd, page(keeper, PAGE_INTENT), "asking");
     if (r < 0)
         return r;
+    /* If a kept connection closes without a reply, libcurl asks again and does not say so. */
+    http_free(TAKE(keeper->minter.http));
     r = obtain(keeper, held);
-    if (keeper->minter.unrefused > (held->serial ? 1 : 0)) {
-        if (r >= 0)
-            fail(EPIPE, "the issuer hung up, and was asked again");
+    if (keeper->minter.unrefused && !held->serial)
         record_lost_token(keeper);
-    }
     ledger_erase(fd, page(keeper, PAGE_INTENT));
     return r;
 }
@@ -202,7 +201,7 @@ static int extend(Keeper *keeper, Held *held) {
     if (r >= 0)
         set_lifetime(held, started, lifetime);
     /* It may have been extended all the same, and must then not pass for expired. */
-    else if (keeper->minter.unrefused > 0)
+    else if (keeper->minter.unrefused)
         held->expires = now_usec(CLOCK_REALTIME) + held->token.lifetime + USEC_PER_SEC;
     return r;
 }
@@ -211,7 +210,8 @@ static int attempt(Keeper *keeper, Action action, Held *held) {
     Minter *minter = &keeper->minter;
     const Credential *credential = minter->credential;
 
-    minter->retry_after = minter->unrefused = 0;
+    minter->retry_after = 0;
+    minter->unrefused = false;
     int r = load_secret(keeper, credential->secret, PAGE_SECRET, &minter->secret);
     if (r >= 0)
         r = load_secret(keeper, minter->policy->network.proxy.secret, PAGE_PROXY_LOGIN, &minter->proxy_login);

@@ -90,9 +90,8 @@ static int mint_lease(Minter *minter, Token *token) {
 
     const char *lease = json_get_string(reply.json, "lease_id");
     if (!lease || !*lease) {
-        /* It was only read; nothing was issued. */
-        if (lease)
-            minter->unrefused--;
+        /* An empty ID says that nothing was issued. */
+        minter->unrefused = !lease;
         return fail(EPERM, "the secret at %s has no lease, so it is long-lived and cannot be revoked",
                     credential->path);
     }

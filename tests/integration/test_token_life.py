@@ -164,7 +164,7 @@ def test_token_that_the_helper_died_waiting_for_is_audited(shell, credential, is
 
 @pytest.mark.parametrize("replies, status, expected", [
     ([None, Response(504)], 0, ["failed", "failed", "revoked"]),
-    # libcurl repeats the second request by itself, as it went over a kept connection.
+    # Over a kept connection, libcurl would repeat the second request unseen.
     ([Response(503), None], 0, ["failed", "revoked"]),
     ([Response(200, '{"access_token": "cut-sho')], 125, ["failed"]),
     ([Response(503), Response(401)], 125, []),
@@ -177,6 +177,12 @@ def test_token_that_never_arrived_is_audited(shell, credential, issuer, journal,
     entries = journal(run_name, "token-revoke")
     assert (result.status, results(entries)) == (status, expected), result
     assert sum(LOST in entry["MESSAGE"] for entry in entries) == expected.count("failed")
+
+
+@pytest.mark.parametrize("script, expected", [("kill -9 $$", ["failed"]), ("exit 1", [])])
+def test_program_that_was_cut_off_is_audited(shell, credential, journal, run_name, script, expected):
+    path = credential(f"Type=exec\nCommand=/bin/sh -c '{script}'\nVariable=TOKEN\nAllow=api.test")
+    assert (shell(path, "true").status, results(journal(run_name, "token-revoke"))) == (125, expected)
 
 
 def test_refused_token_that_cannot_be_revoked_is_audited(shell, credential, issuer, journal, run_name):
