@@ -37,6 +37,7 @@ ReplyFilter *reply_filter_new(Scrubber *scrubber, Head *request) {
      * search short. */
     filter->calls_grpc = request->has_body && has_messages(request);
     head_set(request, "Accept-Encoding", "identity");
+    head_remove(request, "Accept-Charset");
     head_remove(request, "Sec-WebSocket-Extensions");
     for (size_t i = 0; i < ELEMENTS(offers); i++)
         if (head_get(request, offers[i]))

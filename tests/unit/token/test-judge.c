@@ -97,6 +97,8 @@ static void test_swapped_in_its_place_and_nowhere_else(void **state) {
     static const char *const cases[][3] = {
         {"GET api.test -|Authorization: Bearer HOLDER-read",
          "GET api.test -|Authorization: Bearer token-read", "read"},
+        {"GET api.test -|Accept-Charset: utf-16|Authorization: Bearer HOLDER-read",
+         "GET api.test -|Authorization: Bearer token-read", "read"},
         {"GET api.test -|authorization: token HOLDER-read", "GET api.test -|authorization: token token-read",
          "read"},
         {"GET api.test -|Authorization: Basic x-access-token:HOLDER-read",
