@@ -71,8 +71,9 @@ int path_check(const char *path) {
     if (path[0] != '/')
         return fail(EINVAL, "the path does not start with a slash");
     for (; path[length]; length++) {
-        if ((unsigned char)path[length] <= ' ' || path[length] == 0x7f || path[length] == '#' ||
-            path[length] == '?')
+        /* Some servers take the bytes 0x85 and 0xa0 for blanks, and end the path there. */
+        if ((unsigned char)path[length] <= ' ' || (unsigned char)path[length] >= 0x7f ||
+            path[length] == '#' || path[length] == '?')
             return fail(EINVAL, "the path has a character that must be percent-encoded");
         if (path[length] == '%' && escape_at(path + length) < 0)
             return fail(EINVAL, "the path has a '%%' without two hexadecimal digits");

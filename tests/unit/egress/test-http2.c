@@ -146,6 +146,8 @@ static void test_refusals(void **state) {
         {REQUEST("POST", "/no") "content-type application/grpc", "grpc-status 7"},
         {REQUEST("get", "/ok/a"), ":status 400"},
         {REQUEST("GET", "/ok/../no"), ":status 400"},
+        {REQUEST("GET", "/ok/secret\xa0"), ":status 400"},
+        {REQUEST("GET", "/ok/..\x85"), ":status 400"},
         {REQUEST("GET", "/ok/a") "host a.wild.test", ":status 403"},
         {":method GET\n:scheme https\n:authority a.wild.test\n:path /ok/a", ":status 403"},
         {":method CONNECT\n:authority api.test:443", ":status 403"},
