@@ -175,13 +175,26 @@ static bool is_plain(const char *path) {
     return !strpbrk(path, "%\\;") && !strstr(path, "/.");
 }
 
-bool path_is_denied_by(const char *path, const char *pattern) {
+static bool is_below_for_some_server(const char *path, const char *pattern) {
     unsigned last = is_plain(path) && is_plain(pattern) ? 0 : ALL_HABITS;
 
     for (unsigned habits = 0; habits <= last; habits++)
         if (is_below(path, pattern, habits))
             return true;
     return false;
+}
+
+bool path_is_denied_by(const char *path, const char *pattern) {
+    size_t slashes = strspn(path, "/\\");
+
+    if (is_below_for_some_server(path, pattern))
+        return true;
+    if (slashes < 2)
+        return false;
+    /* A server that parses "//a/b" as a URL takes "a" for a host. Only some end that at a backslash. */
+    const char *host = path + slashes;
+    return is_below_for_some_server(host + strcspn(host, "/\\"), pattern) ||
+           is_below_for_some_server(strchrnul(host, '/'), pattern);
 }
 
 char *percent_escape(const char *text, const char *plain) {

@@ -33,6 +33,9 @@ static void test_paths(void **state) {
         {"/a/*/c", "/a/;b/c", false, true},    {"/a/*/c", "/a/b/b/c", false, false},
         {"/a/*/c", "/a/b%2Fb/c", false, true}, {"/a/*", "/a/b%2Frefund", false, true},
         {"/a/*", "/a/", false, false},         {"/a%2Fb/", "/a%2fb/c", true, true},
+        {"/v1/x", "//a/v1/x", false, true},    {"/v1/x", "/\\/a\\v1/x", false, true},
+        {"/v1/x", "//a\\b/v1/x", false, true}, {"/v1/x", "/a//v1/x", false, false},
+        {"/v1/x", "//a/b/v1/x", false, false}, {"/v1/x", "//a", false, false},
         {"/a%2Fb/", "/a/b/c", false, true},    {"/a%2A", "/a*", true, true},
     };
 
