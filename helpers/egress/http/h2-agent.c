@@ -70,8 +70,9 @@ static void tend(H2 *h2, H2Stream *stream) {
         return;
     }
 
-    /* A server can send interim replies without end. */
-    if (!exchange->reply.status && wire_is_full(h2->session.wire))
+    /* nghttp2 keeps a head until the agent reads, even if the agent has reset the stream and opened another.
+     * And a server can send interim replies without end. */
+    if (h2->queued_heads >= QUEUE_FULL || wire_is_full(h2->session.wire))
         return;
     for (size_t i = 0; i < exchange->n_interim; i++)
         h2_send_head(h2, stream, &exchange->interim[i]);

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
+#include "http/message.h"
 
 /* A peer that provokes frames without reading them is not read from until it does. */
 #define QUEUED_FRAMES_MAX 2048
@@ -204,6 +205,7 @@ int h2_send_head(H2 *h2, H2Stream *stream, const Head *head) {
         pairs[count++] = pair(":status", status.text);
     }
     count = add_fields(pairs, count, head);
+    h2->queued_heads += head_size(head);
     if (head->length != LENGTH_UNKNOWN) {
         length = format_number(head->length);
         pairs[count++] = pair("content-length", length.text);
@@ -270,6 +272,11 @@ Need h2_step(Session *session) {
     }
     if (nghttp2_session_send(h2->engine) < 0)
         return NEED_CLOSING;
+    if (nghttp2_session_get_outbound_queue_size(h2->engine) == 0) {
+        if (h2->queued_heads >= QUEUE_FULL)
+            task_wake(&wire->task);
+        h2->queued_heads = 0;
+    }
 
     if (wire->input_end || (wire->output_failed && h2->role->serves) ||
         (!nghttp2_session_want_read(h2->engine) && !nghttp2_session_want_write(h2->engine))) {

@@ -40,6 +40,7 @@ struct H2 {
     nghttp2_session *engine;
     TAILQ_HEAD(, H2Stream) streams;
     size_t n_streams;
+    size_t queued_heads; /* bytes given to nghttp2 since its queue was last empty */
     bool greeted, used, closing;
 };
 

@@ -3,6 +3,7 @@
 
 #include "check.h"
 #include "frames.h"
+#include "http/h2.h"
 
 #define AUTO_RIG CLEANUP(rig_freep) Rig
 #define LAST NGHTTP2_FLAG_END_STREAM
@@ -219,6 +220,26 @@ static void test_a_slow_reader_gets_no_more_window(void **state) {
     assert_has(story(server, 1), "<more>");
 }
 
+static void test_unread_heads_do_not_pile_up(void **state) {
+    AUTO_RIG *rig = start(false);
+    AUTO_FREE char *request = xasprintf(REQUEST("GET", "/no") "content-type application/grpc%08000d", 0);
+    const H2 *h2 = (const H2 *)rig->agent.session;
+
+    peer_stall(&rig->agent, true);
+    for (uint8_t id = 1; id < 201; id += 2) {
+        send_headers(&rig->agent, LAST, id, request);
+        send_frame(&rig->agent, NGHTTP2_RST_STREAM, 0, id, "\0\0\0\x08", 4);
+    }
+    assert_in_range(nghttp2_session_get_outbound_queue_size(h2->engine), 0, QUEUE_FULL / 8000 + 1);
+
+    /* Those that wait are all answered once the agent reads. */
+    for (uint8_t id = 201; id < 241; id += 2)
+        send_headers(&rig->agent, LAST, id, request);
+    assert_int_equal(rig->proxy.n_exchanges, 20);
+    peer_stall(&rig->agent, false);
+    assert_int_equal(rig->proxy.n_exchanges, 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_two_way_stream_with_trailers_however_split),
@@ -229,6 +250,7 @@ int main(void) {
         cmocka_unit_test(test_resets_cross),
         cmocka_unit_test(test_a_retiring_server_loses_no_request),
         cmocka_unit_test(test_a_slow_reader_gets_no_more_window),
+        cmocka_unit_test(test_unread_heads_do_not_pile_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
