@@ -359,6 +359,9 @@ void exchange_pull(Exchange *exchange) {
 }
 
 void exchange_leave_agent(Exchange *exchange) {
+    /* Its host may have been looked up already, and below a wildcard the name is the agent's to choose. */
+    if (!exchange->sent)
+        deny(exchange, 502, "the agent did not wait for a connection", NULL);
     exchange->agent = NULL;
     if (!exchange->up.end || !exchange->fetched.end)
         exchange->cancelled = true;

@@ -57,6 +57,12 @@ static void on_end(H2Stream *stream) {
 }
 
 static void on_close(H2 *h2, H2Stream *stream, uint32_t error) {
+    Session *session = &h2->session;
+
+    if (!stream->exchange) {
+        stream->exchange = exchange_new(session->proxy, &session->route, &session->wire->task);
+        exchange_refuse(stream->exchange, fail(EBADMSG, "its head is not valid HTTP/2"));
+    }
     exchange_leave_agent(stream->exchange);
 }
 

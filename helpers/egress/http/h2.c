@@ -25,7 +25,7 @@ void h2_remove_stream(H2 *h2, H2Stream *stream, uint32_t error) {
     TAILQ_REMOVE(&h2->streams, stream, link);
     h2->n_streams--;
     h2->session.proxy->window_growth -= stream->growth;
-    if (stream->exchange)
+    if (stream->exchange || !stream->reset)
         h2->role->on_close(h2, stream, error);
     head_clear(&stream->head);
     free(stream);

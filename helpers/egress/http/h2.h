@@ -25,7 +25,7 @@ typedef struct H2Role {
     void (*on_head)(H2 *h2, H2Stream *stream, bool last);
     void (*on_data)(H2Stream *stream, const uint8_t *data, size_t size);
     void (*on_end)(H2Stream *stream);
-    /* Must leave the exchange. */
+    /* Must leave the exchange. There is none if the request's head was malformed or cut short. */
     void (*on_close)(H2 *h2, H2Stream *stream, uint32_t error);
     /* Passes on what the other side has left in the exchange. */
     void (*tend)(H2 *h2, H2Stream *stream);

@@ -169,6 +169,23 @@ static void test_refusals(void **state) {
     }
 }
 
+static void test_requests_that_get_no_reply_are_audited(void **state) {
+    static const char abandoned[] = REQUEST("GET", "/ok/gone");
+    AUTO_RIG *rig = start(false);
+    Buffer bytes = {0};
+
+    send_headers(&rig->agent, LAST, 1, REQUEST("GET", "/ok/a") "a b\rc");
+    frame_append_headers(&bytes, LAST, 3, abandoned, strlen(abandoned));
+    frame_append(&bytes, NGHTTP2_RST_STREAM, 0, 3, "\0\0\0\x08", 4);
+    deliver(&rig->agent, &bytes);
+    send_headers(&rig->agent, LAST, 5, REQUEST("GET", "/ok/sent"));
+
+    AUTO_JSON json_t *notes = ledger_notes(rig->proxy.ledger);
+    assert_int_equal(json_array_size(notes), 2);
+    assert_has(json_string_value(json_array_get(notes, 0)), "not valid HTTP/2");
+    assert_has(json_string_value(json_array_get(notes, 1)), "/ok/gone: the agent did not wait");
+}
+
 static void test_a_body_longer_than_its_length(void **state) {
     AUTO_RIG *rig = start(false);
 
@@ -246,6 +263,7 @@ int main(void) {
         cmocka_unit_test(test_to_an_http1_server),
         cmocka_unit_test(test_from_an_http1_agent),
         cmocka_unit_test(test_refusals),
+        cmocka_unit_test(test_requests_that_get_no_reply_are_audited),
         cmocka_unit_test(test_a_body_longer_than_its_length),
         cmocka_unit_test(test_resets_cross),
         cmocka_unit_test(test_a_retiring_server_loses_no_request),
