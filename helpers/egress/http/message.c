@@ -40,6 +40,8 @@ static const struct {
     ROW("x-http-method", ROLE_OVERRIDE),
     ROW("x-http-method-override", ROLE_OVERRIDE),
     ROW("x-method-override", ROLE_OVERRIDE),
+    ROW("path-info", ROLE_REROUTE),
+    ROW("script-name", ROLE_REROUTE),
     ROW("x-envoy-original-path", ROLE_REROUTE),
     ROW("x-forwarded-host", ROLE_REROUTE),
     ROW("x-forwarded-prefix", ROLE_REROUTE),
@@ -50,6 +52,7 @@ static const struct {
     ROW("x-original-uri", ROLE_REROUTE),
     ROW("x-original-url", ROLE_REROUTE),
     ROW("x-rewrite-url", ROLE_REROUTE),
+    ROW("x-script-name", ROLE_REROUTE),
 };
 
 /* CGI and its heirs cannot tell '_' or '.' from '-'. */

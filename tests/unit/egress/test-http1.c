@@ -51,6 +51,8 @@ static const char *const refused[][3] = {
     {GET "A: b\nC: d\r\n\r\n", "400", "bare CR or LF"},
     {GET "A : b\r\n\r\n", "400", "unitbox refused"},
     {GET "X-Original-URL: /no\r\n\r\n", "403", "X-Original-URL"},
+    {GET "SCRIPT_NAME: /ok\r\n\r\n", "403", "SCRIPT_NAME"},
+    {GET "PATH_INFO: /no\r\n\r\n", "403", "PATH_INFO"},
     {GET "X_Forwarded_Host: b\r\n\r\n", "403", "X_Forwarded_Host"},
     {POST "X-HTTP-Method-Override: delete\r\n\r\n", "403", "Allow=POST,DELETE api.test/ok/a"},
     {"POST /ok/a?b=c&%5Fmethod=PUT HTTP/1.1\r\n" HOST "\r\n", "403", "Allow=POST,PUT api.test/ok/a"},
