@@ -66,8 +66,11 @@ char *suggest_allow(const Policy *policy, const Target *target, const char *cred
 
     if (!rule)
         return NULL;
+    /* The agent chose the host, and whoever took the advice would send the token there. */
     if (credential)
-        return xasprintf("Allow=%s to [Credential %s]", rule, credential);
+        return credential_rule_for_host(policy_find_credential(policy, credential), target->host)
+                   ? xasprintf("Allow=%s to [Credential %s]", rule, credential)
+                   : NULL;
     if (policy_lacks_private(policy, target->host))
         return xasprintf("Allow=%s and AllowPrivate=%s", rule, target->host);
     return xasprintf("Allow=%s", rule);

@@ -133,6 +133,17 @@ def test_learning_never_widens_and_lists_what_was_unused(unitbox, send, learn, p
                 "--tenant=zeta") == [200, 403, 403]
 
 
+def test_a_token_is_never_offered_to_another_host(send, learn, policy, serve, frame, journal, run_name):
+    for name in "api.test", "docs.test":
+        serve(name)
+    base = policy(frame + "Allow=GET docs.test\n" + STATIC.format("A") + "Allow=GET api.test/a\n")
+    assert send(base, ["GET https://api.test/b A", "GET https://docs.test/b A"]) == [403, 403]
+
+    assert learn()["refused"] == ["Allow=GET api.test/b"]
+    assert [entry.get("UNITBOX_SUGGESTION") for entry in journal(run_name, "request-deny")] == [
+        "Allow=GET api.test/b to [Credential A]", None]
+
+
 def test_the_agents_text_is_at_most_one_inert_rule(unitbox, send, learn, policy, serve, frame):
     serve("api.test", tls=False)
     texts = ["*", "${TENANT}", "%0aAllow=evil.test", "a\\", "a,b;c", "'\"", "[Network]",
