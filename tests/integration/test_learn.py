@@ -120,7 +120,8 @@ def test_learning_never_widens_and_lists_what_was_unused(unitbox, send, learn, p
 
     draft = learn(user="tester")
     assert draft["granted"] == ["Allow=GET docs.test/guide", "Allow=GET api.test/v1/accounts/1001/cards/*",
-                                "Allow=PUT api.test/v1/t/${TENANT}/notes/*", "Allow=POST docs.test/edit"]
+                                "Allow=PUT api.test/v1/t/${TENANT}/notes/*",
+                                "Allow=HEAD docs.test/unitbox-unused"]
     assert draft["refused"] == ["Allow=POST api.test/v1/refunds"]
     assert draft["unused"][0] == f"Allow=idle.test ({base}:9)" and "[Credential B]" in draft["unused"]
     assert "no run named" in unitbox("learn", run_name, user="neighbour").stderr
@@ -142,6 +143,16 @@ def test_a_token_is_never_offered_to_another_host(send, learn, policy, serve, fr
     assert learn()["refused"] == ["Allow=GET api.test/b"]
     assert [entry.get("UNITBOX_SUGGESTION") for entry in journal(run_name, "request-deny")] == [
         "Allow=GET api.test/b to [Credential A]", None]
+
+
+def test_a_refusal_does_not_keep_an_unused_grant_alive(send, learn, policy, serve, frame):
+    serve("api.test")
+    base = policy(frame + "Allow=GET api.test/docs\n" + STATIC.format("A") + "Allow=POST api.test\n")
+    assert send(base, ["POST https://api.test/refunds A"]) == [200]
+    assert send(base, ["GET https://api.test/docs", "GET https://api.test/a A"]) == [200, 403]
+
+    assert send(policy(learn()["policy"]), ["GET https://api.test/docs", "POST https://api.test/refunds A",
+                                            "GET https://api.test/docs HOME"]) == [200, 403, 403]
 
 
 def test_the_agents_text_is_at_most_one_inert_rule(unitbox, send, learn, policy, serve, frame):

@@ -164,6 +164,17 @@ static void grant(Draft *draft, const char *rule) {
     strv_add(&draft->granted, line(draft, "Allow=%s", rule));
 }
 
+/* A rule that keeps a host with its credential, and grants none of what `rule` did. */
+static void add_guard(Strv *guards, const Rule *rule) {
+    AUTO_FREE char *text = xasprintf("HEAD %s://%s%s:%u/unitbox-unused", scheme_name(rule->scheme),
+                                     rule->wildcard ? "*." : "", rule->host, rule->port);
+    CLEANUP(rule_clear) Rule guard = {0};
+
+    const char *chosen = rule_parse(text, false, &guard) >= 0 ? guard.text : rule->text;
+    if (!strv_contains(guards, chosen))
+        strv_add(guards, chosen);
+}
+
 /* To drop a credential's last rule for a host would let the agent bring keys of its own to that host. */
 static void find_guards(const Draft *draft, size_t section, Strv *ret) {
     const Credential *credential = &draft->policy->credentials.items[section - 1];
@@ -172,14 +183,13 @@ static void find_guards(const Draft *draft, size_t section, Strv *ret) {
 
     json_object_foreach (credential->expose ? NULL : draft->lesson->reached, host, sections) {
         const Rule *rule = credential_rule_for_host(credential, host);
-        if (rule && !json_object_get(sections, format_number(section).text) &&
-            !strv_contains(ret, rule->text))
-            strv_add(ret, rule->text);
+        if (rule && !json_object_get(sections, format_number(section).text))
+            add_guard(ret, rule);
     }
 }
 
 static void write_rules(Draft *draft, const Strv *granted, const Strv *refused) {
-    const char *heading = "Refused. To accept a line, remove its #. A final / covers all below it.";
+    const char *heading = "Refused. To accept a line, remove its #. A final /, or no path, covers all below.";
 
     STRV_FOREACH (rule, granted)
         grant(draft, rule);
@@ -226,10 +236,10 @@ static bool write_credential(Draft *draft, size_t section) {
 
     open_section(draft, "Credential", credential->name, NULL);
     if (guards.count > 0)
-        line(draft, "# Unused, but it keeps other keys from a host that is in use.");
+        line(draft, "# A stand-in for unused rules: it keeps other keys from a host that is in use.");
     else if (!credential->expose && granted.count == 0) {
-        line(draft, "# Unused, but a credential needs a rule.");
-        strv_add(&guards, credential->allow.items[0].text);
+        line(draft, "# A stand-in for unused rules, since a credential needs one.");
+        add_guard(&guards, &credential->allow.items[0]);
     }
     STRV_FOREACH (rule, &guards)
         grant(draft, rule);
