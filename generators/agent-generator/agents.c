@@ -76,8 +76,6 @@ int agent_load(const char *name, Policy **ret) {
     int r = agent_load_outline(name, &outline);
     if (r < 0 || (r = policy_load(&(PolicySource){.policy = path, .tenant = outline->tenant}, &policy)) < 0)
         return r;
-    if (policy->tenant_needed_by)
-        return fail(EINVAL, "%s: ${TENANT} needs Tenant= in [Agent]", policy->tenant_needed_by);
     *ret = TAKE(policy);
     return 0;
 }

@@ -137,6 +137,8 @@ static int verify(Policy *policy) {
 
     if (agent->command.count == 0)
         return fail(EINVAL, "%s: [Agent] needs ExecStart=", agent->origin);
+    if (policy->tenant_needed_by && !agent->tenant)
+        return fail(EINVAL, "%s: ${TENANT} needs Tenant= in [Agent]", policy->tenant_needed_by);
     if (agent->tenant && !streq(agent->tenant, policy->tenant))
         return fail(EINVAL, "%s: the agent's tenant is %s, not %s", agent->origin, agent->tenant,
                     policy->tenant);

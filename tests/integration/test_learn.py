@@ -199,6 +199,21 @@ def test_tunnels_relative_paths_and_several_runs(unitbox, learn, host, folder, c
     assert f"\nReadOnly={folder}/my\\ tools\n" in draft["policy"] and "had other settings" in draft["policy"]
 
 
+def test_a_permanent_agents_file_with_and_without_its_tenant(unitbox, send, learn, serve, frame, folder):
+    serve("api.test")
+    path = folder / "clerk.agent"
+    text = frame + "Allow=api.test/${TENANT}/\n[Agent]\nExecStart=true\n"
+    path.write_text(text)
+    assert "needs Tenant=" in unitbox("check", path).stderr
+
+    path.write_text(text + "Tenant=acme\n")
+    assert send(path, ["GET https://api.test/acme/17"], "--tenant=acme") == [200]
+    draft = learn("--policy", path)
+    assert draft["granted"] == ["Allow=GET api.test/acme/*"]
+    path.write_text(draft["policy"])
+    assert unitbox("check", path).status == 0
+
+
 def test_why_agrees_with_the_proxy(unitbox, send, policy, serve, frame):
     serve("api.test")
     serve("api.test", tls=False)

@@ -38,6 +38,7 @@ static void remember(json_t **set, const char *key) {
 }
 
 static int load_policy(Lesson *lesson, const char *name) {
+    CLEANUP(policy_freep) Policy *agent = NULL;
     PolicySource source = lesson->source;
     sd_id128_t id;
 
@@ -48,6 +49,9 @@ static int load_policy(Lesson *lesson, const char *name) {
     source.policy = source.policy ?: name;
     if (!lesson->source.policy && !policy_is_installed_name(name))
         return fail(ENOENT, "its policy is not an installed one; name the file with --policy");
+    /* A permanent agent's file loads for its own tenant alone. */
+    if (text_ends_with(source.policy, ".agent") && policy_load(&lesson->source, &agent) >= 0)
+        source.tenant = agent->tenant ?: source.tenant;
     if ((r = policy_load(&source, &lesson->policy)) < 0)
         return lesson->source.policy ? r : fail_context(r, "name the run's policy with --policy");
 
