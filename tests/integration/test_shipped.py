@@ -50,6 +50,15 @@ def test_payments(shell, serve, secret):
     assert "customer:cus_1" in form(auth.requests[0])["scope"] and auth.requests[-1].path == "/revoke"
 
 
+def test_gemini_takes_no_other_key(shell, serve, secret):
+    key, api = secret("gemini-api-key"), serve("generativelanguage.googleapis.com")
+    call = STATUS + '-d "" https://generativelanguage.googleapis.com/v1beta/models/m:generateContent'
+    endings = [' -H "x-goog-api-key: $GEMINI_API_KEY"', ' -H "x-goog-api-key: other"', "?key=other"]
+
+    assert shell("gemini-cli", "\n".join(call + ending for ending in endings)).stdout == "200 403 403 "
+    assert [one.headers["x-goog-api-key"] for one in api.requests] == [key]
+
+
 def test_fhir(shell, serve, secret):
     key = rsa.generate_private_key(65537, 2048)
     secret("fhir-client-key", pem(key))
