@@ -1,14 +1,17 @@
 #include "changes/guard.h"
 
 #include <fnmatch.h>
+#include <linux/openat2.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/quantity.h"
 #include "base/text.h"
+#include "changes/git.h"
 #include "changes/tree.h"
 
 #define LINKS_FOLLOWED_MAX 1024
+#define INCLUDE_DEPTH_MAX 10 /* as in git */
 
 /* In any folder; a file, or a folder with all in it. Keep docs/files.md in step. */
 static const char *const acted_on[] = {
@@ -23,6 +26,9 @@ static const char *const acted_on[] = {
     /* agents and MCP */
     ".mcp.json", "mcp.json", ".claude", ".codex", ".gemini", ".cursor", ".windsurf", ".continue", ".roo",
     ".kiro", ".amazonq", ".opencode", "opencode.json", "opencode.jsonc", ".aider.conf.yml", NULL};
+
+static const char *const acted_on_patterns[] = {"*.code-workspace", "lefthook.*",       ".lefthook.*",
+                                                "lefthook-local.*", ".lefthook-local*", NULL};
 
 /* At any depth of a git folder, which holds those of submodules and worktrees too. */
 static const char *const acted_on_by_git[] = {"config",          "config.worktree", "hooks",
@@ -80,17 +86,26 @@ static bool is_acted_on(Host *host, const Guard *above, uint32_t index) {
     if (above->in_git && !above->data &&
         (is_among(name, acted_on_by_git) || completes_repository(host, index)))
         return true;
-    return !above->data && (is_among(name, acted_on) || fnmatch("*.code-workspace", name, FNM_CASEFOLD) == 0);
+
+    /* Among git's data too: an agent can make any folder look like a repository. */
+    for (const char *const *pattern = acted_on_patterns; *pattern; pattern++)
+        if (fnmatch(*pattern, name, FNM_CASEFOLD) == 0)
+            return true;
+    return is_among(name, acted_on);
 }
 
-/* What `git init` makes and git never runs. */
-static bool is_inert(const Changes *changes, const Guard *above, uint32_t index) {
+/* What `git init` makes and git never runs. Elsewhere a hook may run all in a folder, whatever the names. */
+static bool is_inert(const Changes *changes, const Guard *guards, uint32_t index) {
     const Entry *entry = &changes->entries[index];
     const char *name = entry_name(changes, index);
+    uint32_t hooks = S_ISDIR(entry->new.mode) ? index : entry->parent;
 
-    return above->in_git &&
-           (S_ISDIR(entry->new.mode) ? streq(name, "hooks") && !entry->old.mode
-                                     : !S_ISLNK(entry->new.mode) && text_ends_with(name, ".sample"));
+    if (hooks < changes->header.n_trees || !streq(entry_name(changes, hooks), "hooks"))
+        return false;
+
+    const Guard *git = &guards[changes->entries[hooks].parent];
+    return git->in_git && !git->covers &&
+           (hooks == index ? !entry->old.mode : !S_ISLNK(entry->new.mode) && text_ends_with(name, ".sample"));
 }
 
 static void guard_entry(Host *host, Guard *guards, uint32_t index) {
@@ -104,7 +119,7 @@ static void guard_entry(Host *host, Guard *guards, uint32_t index) {
     bool folder_stays = S_ISDIR(changes->entries[entry->parent].new.mode);
     guard->covers = above->covers || (folder_stays && (guard->linked_to || is_acted_on(host, above, index)));
     guard->withheld = guard->covers &&
-                      (!is_inert(changes, above, index) || (guard->linked_to && !S_ISDIR(entry->new.mode)));
+                      (!is_inert(changes, guards, index) || (guard->linked_to && !S_ISDIR(entry->new.mode)));
 
     bool repository =
         strcasecmp(name, ".git") == 0 || (S_ISDIR(entry->new.mode) && looks_like_git(host, index));
@@ -121,15 +136,24 @@ typedef struct Chase {
     Strv paths; /* relative to the workspace; those yet to be followed are at the end */
 } Chase;
 
-static void chase_add(Chase *chase, const char *folder, const char *target, const char *rest) {
-    const char *workspace = entry_name(chase->host->changes, 0);
+/* Where a link or setting in `folder` points, from the workspace; NULL if that is known to be outside. */
+static char *locate(const Host *host, const char *folder, const char *target) {
+    const char *workspace = entry_name(host->changes, 0);
 
-    if (chase->paths.count >= LINKS_FOLLOWED_MAX)
-        return;
-    if (*target != '/')
-        strv_take(&chase->paths, xasprintf("%s/%s/%s", folder, target, rest));
-    else if (path_is_within(target, workspace))
-        strv_take(&chase->paths, xasprintf("./%s/%s", target + strlen(workspace), rest));
+    return *target != '/'                      ? xasprintf("%s/%s", folder, target)
+           : path_is_within(target, workspace) ? xasprintf("./%s", target + strlen(workspace))
+                                               : NULL;
+}
+
+static int open_located(const Host *host, const char *path, int flags) {
+    return path ? open_resolved(host->roots[0], path, flags, RESOLVE_BENEATH | RESOLVE_NO_XDEV) : -1;
+}
+
+static void chase_add(Chase *chase, const char *folder, const char *target, const char *rest) {
+    AUTO_FREE char *path = locate(chase->host, folder, target);
+
+    if (path && chase->paths.count < LINKS_FOLLOWED_MAX)
+        strv_take(&chase->paths, xasprintf("%s/%s", path, rest));
 }
 
 static void chase_links_in(Chase *chase, int root_fd, const char *path) {
@@ -181,12 +205,12 @@ static void chase_path(Chase *chase, const char *path) {
 }
 
 /* core.hooksPath, core.fsmonitor and include.path. A key of that name in another section does no harm. */
-static void chase_settings(Chase *chase, int git_fd, const char *project) {
-    AUTO_FREE char *text = NULL, *git_path = xasprintf("%s/.git", project);
+static void chase_settings(Chase *chase, int fd, const char *folder, const char *project, unsigned depth) {
+    AUTO_FREE char *text = NULL;
     char key[16], value[1024];
 
-    AUTO_CLOSE int fd = tree_open(git_fd, "config", O_RDONLY);
-    if (fd < 0 || fd_read_all(fd, MIB, &text, NULL) < 0)
+    if (fd < 0 || depth > INCLUDE_DEPTH_MAX || chase->paths.count >= LINKS_FOLLOWED_MAX ||
+        fd_read_all(fd, MIB, &text, NULL) < 0)
         return;
 
     for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
@@ -197,22 +221,35 @@ static void chase_settings(Chase *chase, int git_fd, const char *project) {
             value[n - 1] = 0;
         if (strcasecmp(key, "hooksPath") == 0 || strcasecmp(key, "fsmonitor") == 0)
             chase_add(chase, project, value, "");
-        else if (strcasecmp(key, "path") == 0)
-            chase_add(chase, git_path, value, "");
+
+        AUTO_FREE char *included = strcasecmp(key, "path") == 0 ? locate(chase->host, folder, value) : NULL;
+        if (!included)
+            continue;
+        chase_add(chase, folder, value, "");
+        AUTO_CLOSE int included_fd = open_located(chase->host, included, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+        *strrchr(included, '/') = 0;
+        chase_settings(chase, included_fd, included, project, depth + 1);
     }
 }
 
 static void chase_project(Host *host, Guard *guards, uint32_t index) {
-    AUTO_FREE char *project = entry_path(host->changes, index);
+    AUTO_FREE char *project = entry_path(host->changes, index), *pointer = NULL;
+    FileState state;
     Chase chase = {.host = host, .guards = guards};
 
-    AUTO_CLOSE int git_fd = tree_open(host_folder(host, index), ".git", O_PATH | O_DIRECTORY);
-    if (git_fd < 0 && index != 0)
+    if (index != 0 && (tree_stat(host_folder(host, index), ".git", &state) < 0 || !state.mode))
         return;
 
-    chase_settings(&chase, git_fd < 0 ? host->roots[1] : git_fd, project);
-    chase_add(&chase, project, ".git/hooks", "");
-    chase_add(&chase, project, ".git/config", "");
+    /* A submodule's .git is a file that names the folder. */
+    git_read_pointer(host_folder(host, index), &pointer);
+    const char *git = pointer ?: ".git";
+    AUTO_FREE char *git_path = locate(host, project, git);
+    AUTO_CLOSE int git_fd = open_located(host, git_path, O_PATH | O_DIRECTORY);
+    AUTO_CLOSE int config_fd =
+        tree_open(git_fd < 0 && index == 0 ? host->roots[1] : git_fd, "config", O_RDONLY);
+    chase_settings(&chase, config_fd, git_fd < 0 ? ".git" : git_path, project, 0);
+    chase_add(&chase, project, git, "hooks");
+    chase_add(&chase, project, git, "config");
     for (const char *const *name = acted_on; *name; name++)
         chase_add(&chase, project, *name, "");
     for (size_t i = 0; i < chase.paths.count; i++)
