@@ -31,8 +31,11 @@ static void apply_clear(Apply *apply) {
 
 static bool is_due(const Apply *apply, uint32_t index) {
     const Step *step = &apply->review->steps[index];
+    const Entry *entry = &apply->changes->entries[index];
+
+    /* A folder whose old contents are gone may still hold the run's own. */
     return step->verdict == VERDICT_READY && step->conflict != CONFLICT_SOURCE_GONE &&
-           step->conflict != CONFLICT_OMITTED;
+           (step->conflict != CONFLICT_OMITTED || (S_ISDIR(entry->new.mode) && entry->n_children > 0));
 }
 
 /* A folder that is there already only has its mode set. */

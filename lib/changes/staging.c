@@ -9,6 +9,7 @@
 #include "changes/tree.h"
 
 #define ACCESS_ACL "system.posix_acl_access"
+#define DEFAULT_ACL "system.posix_acl_default"
 
 /* Whoever owns the workspace can put anything under that name, but cannot make a folder of root's. */
 static int open_private(int dir_fd, const char *name, struct stat *ret_st) {
@@ -91,12 +92,31 @@ static int prepare_file(Staging *staging, uint32_t index, const char *name) {
     return 0;
 }
 
+/* So is a renamed folder. Its source is gone only after an interrupted apply has made the new one. */
+static int inherit_folder_access(Staging *staging, uint32_t source, const char *name) {
+    struct stat st;
+
+    AUTO_CLOSE int old_fd = host_open_entry(&staging->review->host, source, O_RDONLY | O_DIRECTORY);
+    if (old_fd < 0)
+        return error_is_absence(old_fd) || old_fd == -EACCES ? 0 : old_fd;
+    AUTO_CLOSE int fd = tree_open(staging->fd, name, O_RDONLY | O_DIRECTORY);
+    if (fd < 0 || fstat(old_fd, &st) < 0)
+        return fd < 0 ? fd : fail(errno, "%m");
+
+    fremovexattr(fd, ACCESS_ACL);
+    fremovexattr(fd, DEFAULT_ACL);
+    int r = xattrs_copy(old_fd, fd, "system.posix_acl_");
+    return r < 0 ? r : give_away(staging, fd, "", st.st_gid);
+}
+
 static int prepare_other(Staging *staging, uint32_t index, const char *name) {
     const Entry *entry = &staging->review->changes->entries[index];
 
     int r = content_make_node(staging->review->changes, entry, staging->fd, name);
     if (r >= 0)
         r = give_away(staging, staging->fd, name, staging->group);
+    if (r >= 0 && (entry->flags & ENTRY_MOVED))
+        r = inherit_folder_access(staging, entry->source, name);
     if (r >= 0 && S_ISDIR(entry->new.mode) &&
         fchmodat(staging->fd, name, (entry->new.mode &ALLPERMS) | S_IRWXU, 0) < 0)
         return fail(errno, "%m");
