@@ -10,6 +10,7 @@
 
 #define PATHS_AUDITED_MAX 64
 #define PATH_AUDITED_LENGTH 400
+#define REPORTED_BYTES_MAX ((size_t)256 * 1024)
 
 /* An entry's fields: a few of any kind, then as many paths as fit. */
 typedef struct Fields {
@@ -86,33 +87,59 @@ int kept_announce(const json_t *record, Audit *audit) {
                       format_number(summary->deleted).text);
 }
 
-static void report_path(json_t *report, const char *list, char *label, const char *reason) {
+/* The agent chooses how many paths there are and how long, so past a limit they are only counted. */
+typedef struct PathList {
+    json_t *items;
+    size_t count, bytes;
+} PathList;
+
+static bool list_has_room(PathList *list) {
+    list->count++;
+    return list->bytes < REPORTED_BYTES_MAX;
+}
+
+static void list_add(PathList *list, char *label, const char *reason) {
     json_t *item = must(json_object());
 
     json_put_string(item, "path", label);
     json_put_string(item, "reason", reason);
-    json_array_append_new(json_object_get(report, list), item);
+    json_array_append_new(list->items, item);
+    list->bytes += strlen(label) + strlen(reason);
     free(label);
 }
 
-static void report_review(const Review *review, json_t *report) {
-    const Changes *changes = review->changes;
+static void list_finish(PathList *list, json_t *report, const char *key) {
+    AUTO_FREE char *rest =
+        xasprintf("%zu more, which unitbox diff names", list->count - json_array_size(list->items));
 
-    json_object_set_new(report, "conflicts", must(json_array()));
-    json_object_set_new(report, "withheld", must(json_array()));
+    if (list->count > json_array_size(list->items))
+        list_add(list, xstrdup("..."), rest);
+    json_object_set_new(report, key, list->items);
+}
+
+/* Returns how many are withheld. */
+static size_t report_review(const Review *review, json_t *report) {
+    const Changes *changes = review->changes;
+    PathList conflicts = {must(json_array())}, withheld = {must(json_array())};
+
     for (uint32_t i = 0; i != NO_ENTRY; i = entry_next(changes, i)) {
         const Step *step = &review->steps[i];
 
-        if (step->verdict == VERDICT_READY && step->conflict)
-            report_path(report, "conflicts", entry_label(changes, i), conflict_reason(step->conflict));
-        else if (verdict_reason(step->verdict) && changes->entries[i].n_children == 0)
-            report_path(report, "withheld", entry_label(changes, i), verdict_reason(step->verdict));
+        if (step->verdict == VERDICT_READY && step->conflict && list_has_room(&conflicts))
+            list_add(&conflicts, entry_label(changes, i), conflict_reason(step->conflict));
+        if (verdict_reason(step->verdict) && changes->entries[i].n_children == 0 && list_has_room(&withheld))
+            list_add(&withheld, entry_label(changes, i), verdict_reason(step->verdict));
     }
     for (size_t i = 0; i < review->n_strays; i++)
-        report_path(report, "conflicts", stray_label(review, i), conflict_reason(CONFLICT_STRAY));
+        if (list_has_room(&conflicts))
+            list_add(&conflicts, stray_label(review, i), conflict_reason(CONFLICT_STRAY));
+    list_finish(&conflicts, report, "conflicts");
+    list_finish(&withheld, report, "withheld");
+    return withheld.count;
 }
 
-static int audit_apply(const KeptRequest *request, const Review *review, const json_t *report, int result) {
+static int audit_apply(const KeptRequest *request, const Review *review, const json_t *report,
+                       size_t n_withheld, int result) {
     const Changes *changes = review->changes;
     AUTO_FREE char *failure = result < 0 ? xstrdup(failure_message()) : NULL;
     CLEANUP(fields_clear) Fields fields = {0};
@@ -124,7 +151,7 @@ static int audit_apply(const KeptRequest *request, const Review *review, const j
     add_field(&fields, "CALLER", by.text);
     add_field(&fields, "APPLIED", count.text);
     add_field(&fields, "CONFLICTS", format_number(review->n_conflicts).text);
-    add_field(&fields, "WITHHELD", format_number(json_array_size(json_object_get(report, "withheld"))).text);
+    add_field(&fields, "WITHHELD", format_number(n_withheld).text);
     add_field(&fields, "FORCED", request->force ? "yes" : "no");
     add_field(&fields, "INCLUDE_WITHHELD", request->review.unguarded ? "yes" : "no");
     for (uint32_t i = 0; result >= 0 && i < changes->header.n_entries; i++)
@@ -149,10 +176,11 @@ int kept_apply(const KeptRequest *request, json_t *report) {
 
     const ChangesSummary *summary = &changes->header.summary;
     uint64_t before = changes_total(summary);
+    size_t n_withheld = 0;
     caller_enter(request->caller);
     r = review_new(changes, -1, &request->review, &review);
     if (r >= 0) {
-        report_review(review, report);
+        n_withheld = report_review(review, report);
         r = changes_apply(review, &(ApplyOptions){.force = request->force});
     }
     caller_leave(request->caller);
@@ -165,7 +193,7 @@ int kept_apply(const KeptRequest *request, json_t *report) {
 
     /* The entry comes first: until the store says so too, a second apply finds the work done and audits it.
      */
-    r = audit_apply(request, review, report, r);
+    r = audit_apply(request, review, report, n_withheld, r);
     return r < 0 ? r : changes_any(summary) ? changes_save_progress(changes) : remove_store(request->record);
 }
 
