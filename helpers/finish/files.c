@@ -31,7 +31,8 @@ static int seal(Stage *stage, Shelf *shelf, int scratch_fd, int workspace_fd) {
     SealRequest request = {
         .trees = {{upper, workspace_fd, json_get_string(record, "workspace"),
                    &stage->policy->filesystem.hide},
-                  {git_upper, git_fd, json_get_string(shelf->notes, "git_folder")}},
+                  {git_upper, git_fd, json_get_string(shelf->notes, "git_folder"),
+                   &stage->policy->filesystem.hide}},
         .n_trees = git_fd < 0 ? 1 : 2,
         .started_usec = json_get_number(shelf->notes, "changes_since") ?: json_get_number(record, "started"),
         .caller = &caller,

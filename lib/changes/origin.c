@@ -53,3 +53,11 @@ bool origin_differs(int upper_fd, int host_fd) {
            noted.head.handle_bytes == present.head.handle_bytes &&
            memcmp(noted.room, present.room, sizeof(noted.head) + noted.head.handle_bytes) != 0;
 }
+
+bool origin_is_in_layer(int upper_fd) {
+    Handle handle;
+
+    AUTO_CLOSE int fd =
+        read_origin(upper_fd, &handle) ? open_by_handle_at(upper_fd, &handle.head, O_PATH | O_CLOEXEC) : -1;
+    return fd >= 0;
+}

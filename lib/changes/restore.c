@@ -10,11 +10,13 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "changes/content.h"
+#include "changes/hide.h"
 #include "changes/tree.h"
 
 typedef struct Place {
     bool needed;
     bool left;      /* a folder was renamed from here, and the overlay will not show it in two places */
+    bool hidden;    /* the host's is hidden from the new run too */
     bool replayed;  /* its children are what the layer held, not what differs from the host */
     uint32_t first; /* on the first of several hard links: the one that has been written, from 1 */
 } Place;
@@ -36,11 +38,24 @@ static bool is_in_place(const Entry *entry) {
     return S_ISDIR(entry->old.mode) && S_ISDIR(entry->new.mode) && !(entry->flags & ENTRY_EMPTIED);
 }
 
+static bool is_still_hidden(const Restore *restore, uint32_t index) {
+    const Entry *entry = &restore->changes->entries[index];
+
+    if (!(entry->flags & ENTRY_HIDDEN) || restore->places[entry->parent].hidden)
+        return restore->places[entry->parent].hidden;
+    AUTO_FREE char *path = entry_path(restore->changes, index),
+                   *full = xasprintf("%s%s", hide_prefix(restore->request->tree), path);
+    return hide_matches(restore->request->hide, full, S_ISDIR(entry->old.mode));
+}
+
 static bool is_wanted(const Restore *restore, uint32_t index) {
     const Entry *entry = &restore->changes->entries[index];
     const Step *step = &restore->review->steps[index];
 
     if (S_ISCHR(entry->new.mode) || S_ISBLK(entry->new.mode) || (entry->flags & ENTRY_PRIVATE))
+        return false;
+    /* The next seal would take it for an ordinary change, and apply would replace what no run has seen. */
+    if ((entry->flags & ENTRY_HIDDEN) && entry->new.mode && !restore->places[index].hidden)
         return false;
     if (restore->places[entry->parent].replayed)
         return (entry->flags & ENTRY_IN_LAYER) &&
@@ -75,6 +90,7 @@ static int plan(Restore *restore) {
 
         place->replayed = renames && S_ISDIR(entry->new.mode) && !is_in_place(entry) &&
                           ((entry->flags & ENTRY_MOVED) || place->left || below_replayed);
+        place->hidden = is_still_hidden(restore, i);
         place->needed = is_wanted(restore, i);
         if (renames && (entry->flags & ENTRY_PRIVATE))
             return fail(EPERM, "it renamed both folders and files that it could not read; apply it first");

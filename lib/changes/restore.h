@@ -10,6 +10,7 @@ typedef struct RestoreRequest {
     int lower_fd; /* the host's folder as the run will see it */
     uid_t owner;  /* the new run's user and group */
     gid_t group;
+    const Strv *hide; /* the new run's Hide= patterns */
 } RestoreRequest;
 
 /* The reverse of sealing: writes what is still to be applied into an upper layer. Needs root. */

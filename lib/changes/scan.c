@@ -43,7 +43,8 @@ typedef struct Folder {
     uint32_t index;
     const SealTree *tree;
     const Caller *caller;
-    struct stat agent; /* the layer's root, which is the agent's */
+    struct stat agent;  /* the layer's root, which is the agent's */
+    const char *prefix; /* of its paths, for Hide= */
     char *path, *below_path;
     int upper_fd, old_fd, below_fd; /* -1 if there is none; below_fd also if it is old_fd */
     bool in_place;                  /* "below" is "old" */
@@ -144,9 +145,20 @@ static int read_layer_marks(Scan *scan, const Folder *folder) {
 }
 
 /* `user` is a folder of that user's and group's; `bits` are as for others. */
-static bool may_access(const struct stat *user, const struct stat *st, mode_t bits) {
-    return st->st_uid == user->st_uid ||
-           (~st->st_mode & (st->st_gid == user->st_gid ? bits << 3 : bits)) == 0;
+static bool may_access(const struct stat *user, int dir_fd, const char *name, const struct stat *st,
+                       mode_t bits) {
+    if (st->st_uid == user->st_uid)
+        return true;
+    if (~st->st_mode & (st->st_gid == user->st_gid ? bits << 3 : bits))
+        return false;
+
+    /* An ACL can allow less than the mode says. */
+    const Caller as = {.uid = user->st_uid, .gid = user->st_gid};
+    AUTO_CLOSE int fd = tree_open(dir_fd, *name ? name : ".", O_PATH | O_NOFOLLOW);
+    caller_enter(&as);
+    bool allowed = fd >= 0 && faccessat(fd, "", (int)bits, AT_EMPTY_PATH | AT_EACCESS) == 0;
+    caller_leave(&as);
+    return allowed;
 }
 
 /* An agent can rename what it cannot read, and the overlay then copies that with root's rights. */
@@ -155,7 +167,7 @@ static bool is_closed_to_owner(const Folder *folder, int fd, const char *name) {
 
     return fd >= 0 && (fstat(folder->tree->host_fd, &root) < 0 ||
                        fstatat(fd, name, &st, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW) < 0 ||
-                       !may_access(&root, &st, S_ISDIR(st.st_mode) ? S_IROTH | S_IXOTH : S_IROTH));
+                       !may_access(&root, fd, name, &st, S_ISDIR(st.st_mode) ? S_IROTH | S_IXOTH : S_IROTH));
 }
 
 static int folder_open(Scan *scan, Folder *folder) {
@@ -195,7 +207,8 @@ static bool is_hidden(const Folder *folder, const char *path, const char *name, 
     if (!mode || !folder->tree->hide || folder->tree->hide->count == 0)
         return false;
 
-    AUTO_FREE char *full = streq(path, ".") ? xstrdup(name) : xasprintf("%s/%s", path, name);
+    AUTO_FREE char *full = streq(path, ".") ? xasprintf("%s%s", folder->prefix, name)
+                                            : xasprintf("%s%s/%s", folder->prefix, path, name);
     return hide_matches(folder->tree->hide, full, S_ISDIR(mode));
 }
 
@@ -219,7 +232,7 @@ static int read_new_state(const Folder *folder, const char *name, Entry *entry) 
         entry->flags |= ENTRY_IN_LAYER;
         if (!S_ISCHR(st.st_mode) || st.st_rdev != 0)
             entry->new = file_state(&st);
-        if (S_ISREG(st.st_mode) && !may_access(&folder->agent, &st, S_IROTH))
+        if (S_ISREG(st.st_mode) && !may_access(&folder->agent, folder->upper_fd, name, &st, S_IROTH))
             entry->flags |= ENTRY_PRIVATE | ENTRY_HIDDEN;
         return 0;
     }
@@ -261,11 +274,25 @@ static int scan_name(Scan *scan, const Folder *folder, const char *name) {
         entry.flags |= ENTRY_RACED;
 
     r = add_entry(scan, name, &entry);
-    if (r >= 0 && S_ISREG(entry.old.mode) && !(entry.old.mode & S_IROTH))
+    if (r >= 0 && S_ISREG(entry.old.mode))
         scan->notes[scan->changes->header.n_entries - 1].unreadable =
             is_closed_to_owner(folder, folder->old_fd, name);
     scan->has_private |= (entry.flags & ENTRY_PRIVATE) != 0;
     return r;
+}
+
+/* The files in a folder that the host moved here keep their old times. */
+static bool is_swapped(const Scan *scan, const Folder *folder) {
+    const Entry *entry = &scan->changes->entries[folder->index];
+    bool masked = folder->tree->hide && folder->tree->hide->count > 0;
+
+    if (folder->in_place && !(masked && origin_is_in_layer(folder->upper_fd)))
+        return origin_differs(folder->upper_fd, folder->old_fd);
+    /* A later change of its names hides the move, so a folder that the run made anew gets no benefit of
+     * doubt. */
+    return scan->notes[entry->parent].swapped ||
+           (changed_during_run(scan, entry) &&
+            (entry->old.ctime != entry->old.mtime || (!folder->in_place && S_ISDIR(entry->new.mode))));
 }
 
 static void judge_folder(Scan *scan, const Folder *folder) {
@@ -280,14 +307,8 @@ static void judge_folder(Scan *scan, const Folder *folder) {
     if (folder->old_fd >= 0 && !folder->in_place)
         entry->flags |= ENTRY_EMPTIED;
 
-    /* The files in a folder that the host moved here keep their old times. Under Hide=, a folder's origin may
-     * be in the layer that hides. */
-    bool masked = folder->tree->hide && folder->tree->hide->count > 0;
     if (entry->parent != NO_ENTRY && folder->old_fd >= 0)
-        scan->notes[folder->index].swapped =
-            folder->in_place ? !masked && origin_differs(folder->upper_fd, folder->old_fd)
-                             : scan->notes[entry->parent].swapped ||
-                                   (changed_during_run(scan, entry) && entry->old.ctime != entry->old.mtime);
+        scan->notes[folder->index].swapped = is_swapped(scan, folder);
 }
 
 static int scan_folder(Scan *scan, uint32_t index) {
@@ -298,6 +319,7 @@ static int scan_folder(Scan *scan, uint32_t index) {
         .index = index,
         .tree = &scan->request->trees[entry_tree(changes, index)],
         .caller = scan->request->caller,
+        .prefix = hide_prefix(entry_tree(changes, index)),
         .path = entry_path(changes, index),
         .upper_fd = -1,
         .old_fd = -1,

@@ -54,7 +54,7 @@ static void find_git_folder(Workspace *workspace, const char *path, json_t *note
     struct stat st;
 
     caller_enter(caller);
-    int r = hide_matches(&stage->policy->filesystem.hide, ".git", false)
+    int r = hide_matches(&stage->policy->filesystem.hide, ".git", true)
                 ? 0
                 : git_find_common(workspace->fd, path, &found, &git_fd, &own_fd);
     caller_leave(caller);
@@ -112,17 +112,18 @@ static int make_overlay(Workspace *workspace, uint32_t tree, int folder_fd, cons
                   : layer_make_upper(view, tree == 0 ? SCRATCH_UPPER : SCRATCH_GIT_UPPER, &folder, agent);
     if (upper < 0)
         return upper;
-    if (tree == 0 && (r = layer_make_mask(view,
-                                          (Mask){.lower_fd = lower,
-                                                 .host_fd = folder_fd,
-                                                 .path = path,
-                                                 .prefix = "",
-                                                 .worktree_fd = workspace->own_git_fd},
-                                          &mask)) < 0)
+    if ((r = layer_make_mask(view,
+                             (Mask){.lower_fd = lower,
+                                    .host_fd = folder_fd,
+                                    .path = path,
+                                    .prefix = hide_prefix(tree),
+                                    .worktree_fd = workspace->own_git_fd},
+                             &mask)) < 0)
         return r;
     if (workspace->review && tree < workspace->changes->header.n_trees &&
-        (r = changes_restore(workspace->review,
-                             &(RestoreRequest){tree, upper, lower, agent->uid, agent->gid})) < 0)
+        (r = changes_restore(workspace->review, &(RestoreRequest){tree, upper, lower, agent->uid, agent->gid,
+                                                                  &view->stage->policy->filesystem.hide})) <
+            0)
         return fail_context(r, "--continue");
     return layer_mount(view, upper, (const int[]){mask, lower}, 2);
 }
