@@ -151,6 +151,24 @@ def test_conflicts(box, when):
     assert not box.has("deleted") and not box.has("removed") and box.read("untouched") == "host\n"
 
 
+@pytest.mark.parametrize("options", [[], ["-pHide=.env"]])
+def test_folder_that_the_host_moves_in_is_a_conflict(box, options):
+    box.host("mkdir a b used calm; echo mine | tee a/file a/lock b/file; echo old | tee used/file calm/file;"
+             "touch calm/.env")
+    box.run_while("mkdir made; echo run | tee used/file >calm/file",
+                  "mv a made; rm made/lock; mv used was; mv b used; touch used/new calm/new", *options)
+    assert box.apply(status=1)["conflicts"] == {"made/file", "used/file"}
+    assert box.read("made/file") == box.read("used/file") == "mine\n"
+
+
+def test_work_in_a_folder_that_both_renamed_can_be_forced(box):
+    box.host("mkdir a; echo old >a/old")
+    box.run_while("mv a b; echo run >b/new", "mv a c")
+    assert box.apply(status=1)["conflicts"] == {"b"}
+    box.apply("--force")
+    assert box.read("b/new") == "run\n" and box.read("c/old") == "old\n"
+
+
 def test_conflicts_outlast_continue(box, unitbox):
     box.host("echo old >file")
     box.run("echo run >file", "--tenant", "a")
@@ -218,15 +236,18 @@ def test_apply_stays_in_the_workspace(box, folder):
     assert (box.path / "moved-tool").stat().st_mode & 0o7777 == 0o755
 
 
-def test_replaced_file_is_open_to_the_same_people(box):
-    acl = bytes.fromhex("02000000" "01000600ffffffff" "0200040039300000" "04000000ffffffff"
+@pytest.mark.parametrize("make, change, result", [("echo old >record", "echo new >record", "record"),
+                                                  ("mkdir record", "mv record renamed", "renamed")])
+def test_what_is_replaced_or_renamed_is_open_to_the_same_people(box, make, change, result):
+    acl = bytes.fromhex("02000000" "01000700ffffffff" "0200040039300000" "04000000ffffffff"
                         "10000400ffffffff" "20000000ffffffff")
-    box.host("echo old >record")
+    box.host(make)
     os.setxattr(box.path / "record", "system.posix_acl_access", acl)
     os.chown(box.path / "record", -1, 4242)
-    box.run("echo new >record", "--changes", "apply")
-    assert os.getxattr(box.path / "record", "system.posix_acl_access") == acl
-    assert (box.path / "record").stat().st_gid == 4242 and box.read("record") == "new\n"
+    box.run(change, "--changes", "apply")
+    assert os.getxattr(box.path / result, "system.posix_acl_access") == acl
+    assert (box.path / result).stat().st_gid == 4242
+    assert (box.path / result).is_dir() or box.read(result) == "new\n"
 
 
 def test_renaming_uncovers_nothing(box):
@@ -240,6 +261,20 @@ def test_renaming_uncovers_nothing(box):
         assert box.apply("--force", "--include-withheld")["withheld"]
         assert box.host(search) == box.run(search, "--continue", box.name).stdout == ""
     assert box.read("key") == box.read("closed/file") == box.read("around/closed/file") == "secret\n"
+
+
+@pytest.mark.parametrize("group_may_read", [False, True])
+def test_renaming_gets_past_no_acl(box, group_may_read):
+    acl = bytes.fromhex("02000000" "01000600ffffffff" "0200040039300000"
+                        f"04000{4 * group_may_read}00ffffffff" "10000400ffffffff" "20000000ffffffff")
+    (box.path / "record").write_text("secret\n")
+    shutil.chown(box.path / "record", "neighbour", "tester")
+    os.setxattr(box.path / "record", "system.posix_acl_access", acl)
+
+    assert ("secret" in box.run("cat record || true; mv record renamed").stdout) == group_may_read
+    assert (b"secret" in box.store().read_bytes()) == group_may_read
+    box.apply()
+    assert box.read("renamed" if group_may_read else "record") == "secret\n"
 
 
 def test_what_the_host_would_run_is_withheld(box):
@@ -267,6 +302,25 @@ def test_what_the_host_would_run_is_withheld(box):
     assert all("#run" in box.read(path) for path in withheld) and not box.waiting()
 
 
+def test_posing_as_gits_own_data_gets_nothing_through(box):
+    box.host("git init -q; mkdir -p .git/hooks/pre-commit.d .githooks .claude/hooks")
+    withheld = {"logs/.envrc", "refs/app/.vscode/tasks.json", ".githooks/x.sample", ".claude/hooks/x.sample",
+                ".git/hooks/pre-commit.d/x.sample", "lefthook-local.toml", "lefthook.yaml"}
+    harmless = {"HEAD", "objects/x", ".git/hooks/x.sample", ".git/logs/refs/heads/hooks"}
+    box.run(f"for f in {' '.join(withheld | harmless)}; do mkdir -p $(dirname $f); echo run >$f; done")
+
+    assert box.apply()["withheld"] == withheld
+    assert all(map(box.has, harmless)) and not any(map(box.has, withheld))
+
+
+def test_included_settings_and_submodules_lead_to_hooks(box):
+    box.host("git init -q; mkdir tools .git/modules; git config -f team.cfg core.hooksPath tools;"
+             "git config include.path ../team.cfg; git init -q --separate-git-dir .git/modules/m m;"
+             "echo 'gitdir: ../.git/modules/m' >m/.git; git -C m config core.hooksPath own; mkdir m/own")
+    box.run("touch tools/pre-commit m/own/pre-commit m/plain")
+    assert box.apply()["withheld"] == {"tools/pre-commit", "m/own/pre-commit"} and box.has("m/plain")
+
+
 def test_renaming_cannot_plant_or_lose_a_hook(box):
     box.host("mkdir plain; echo task >plain/tasks.json")
     box.run("mv plain .vscode")
@@ -287,6 +341,15 @@ open("leaf", "w").write("deep")'""")
     assert (box.path / "one").stat().st_nlink == 501
     assert (box.path / "sparse").stat().st_size == 2**40 + 4
     assert box.host("find . -name leaf -execdir cat {} +; tail -c4 sparse; rm -r d*") == "deepend\n"
+
+
+def test_long_paths_do_not_swell_the_report(box):
+    box.run("""mkdir .vscode; cd .vscode; python3 -ISc 'import os
+for n in range(200): os.mkdir("d" * 250); os.chdir("d" * 250)
+for n in range(400): open(str(n), "w")'""")
+    shown = box.verb("apply", "--json").stdout
+    assert len(shown) < 2**20 and not box.has(".vscode")
+    assert re.match(r"\d+ more", json.loads(shown)["withheld"][-1]["reason"])
 
 
 def test_repository(box):

@@ -40,6 +40,17 @@ def test_hide(box):
     assert box.has("new/plain") and not box.has("a/plain") and not box.has("moved/plain")
 
 
+def test_continuing_without_hide_replaces_nothing_that_was_hidden(box):
+    box.host("mkdir vault conf; echo secret | tee .env vault/x conf/.env")
+    hide = "-pHide=.env vault/"
+    box.run("mkdir vault; rm -r conf; echo mine | tee .env vault/x conf plain", hide)
+    assert box.run("cat .env vault/x", "--continue", box.name, hide).stdout == "mine\nmine\n"
+    box.run("true", "--continue", box.name)
+    box.apply()
+    assert box.read(".env") == box.read("vault/x") == "secret\n" and box.read("plain") == "mine\n"
+    assert box.read("conf/.env") == "secret\n"
+
+
 def test_hide_holds_in_read_only_paths(box, unitbox):
     box.host("mkdir part; echo secret | tee part/.env part/key; echo open >part/plain")
     options = ["-p", f"ReadOnly={box.path}/part", "-p", "Hide=.env"]
@@ -70,6 +81,18 @@ def test_worktree(worktree):
     assert worktree.host("git fsck --strict 2>&1; git status --porcelain; git log --format=%s") \
         == "three\ntwo\none\n"
     assert "git tracks file" in worktree.run("true", "-p", "Hide=file", status=125).stderr
+
+
+def test_hide_holds_in_a_worktrees_git_folder(worktree):
+    config = worktree.path.parent / "main/.git/config"
+    worktree.host("git config remote.origin.url secret")
+    search = f"grep -s secret {config} || true"
+
+    assert "secret" in worktree.run(search).stdout
+    assert worktree.run(search, "-pHide=.git/").stdout == ""
+    assert worktree.run(f"{search}; echo mine >{config}", "-pHide=.git/config").stdout == ""
+    assert worktree.apply("--force", "--include-withheld")["withheld"] == {str(config)}
+    assert "secret" in config.read_text()
 
 
 def test_worktree_must_be_the_repositorys_own(worktree, box):
