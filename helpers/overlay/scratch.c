@@ -1,15 +1,14 @@
 #include "scratch.h"
 
 #include <linux/loop.h>
-#include <spawn.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/param.h>
-#include <sys/wait.h>
 
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/process.h"
 #include "base/strv.h"
 #include "base/text.h"
 #include "run/disk.h"
@@ -60,8 +59,6 @@ static int copy_image(int from, int to, uint64_t size) {
 static int format(int image) {
     CLEANUP(strv_clear) Strv command = {0};
     char *const environment[] = {NULL};
-    int status;
-    pid_t pid;
 
     /* No journal and no backups: nothing here has to survive a crash. */
     strv_split(&command, "/sbin/mke2fs -q -F -t ext4 -T default -b 4096 -i 8192 -I 256 -m 0 "
@@ -69,15 +66,10 @@ static int format(int image) {
                          "-E lazy_itable_init=1,nodiscard,num_backup_sb=0,packed_meta_blocks=1");
     strv_take(&command, xasprintf("/proc/%d/fd/%d", getpid(), image));
 
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-    int error = posix_spawn(&pid, command.items[0], &actions, NULL, command.items, environment);
-    posix_spawn_file_actions_destroy(&actions);
-
-    if (error)
-        return fail(error, "cannot run %s, from e2fsprogs: %m", command.items[0]);
-    if (waitpid(pid, &status, 0) < 0 || status != 0)
+    int status = process_run(command.items[0], command.items, environment, STDERR_FILENO);
+    if (status < 0)
+        return fail_context(status, "formatting the scratch image needs e2fsprogs");
+    if (status != 0)
         return fail(EIO, "mke2fs could not format the scratch image; its reason is in the unit's journal");
     return 0;
 }

@@ -66,6 +66,8 @@ Unit *plan_add_helper(Plan *plan, const PlanInput *input, const char *role, cons
 
     unit_set_command(unit, "ExecStart", program);
     unit_set_words(unit, "PropagatesStopTo", plan->agent->name);
+    /* So that at shutdown it still has a network to revoke over. */
+    unit_set_words(unit, "After", "network.target");
     unit_set_string(unit, "StandardOutput", "journal");
     unit_set_string(unit, "ProtectHome", "yes");
     unit_set_boolean(unit, "ProtectControlGroups", true);
