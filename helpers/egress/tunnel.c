@@ -86,6 +86,9 @@ static void lane_close(Lane *lane) {
 }
 
 static void tunnel_free(Tunnel *tunnel) {
+    /* Its name has been looked up by now, and below a wildcard that is the agent's to choose. */
+    if (tunnel->dial)
+        route_refuse(tunnel->proxy, &tunnel->route, NULL, "it was closed before it was connected", NULL);
     if (tunnel->address)
         route_closed(tunnel->proxy, &tunnel->route, tunnel->address, tunnel->up.total, tunnel->down.total);
     lane_close(&tunnel->up);
@@ -104,6 +107,7 @@ static int refuse(Tunnel *tunnel, int error) {
 
     route_refuse(tunnel->proxy, &tunnel->route, dial ? dial_address(dial) : tunnel->address,
                  failure_message(), dial && error == -EACCES ? dial_suggestion(dial) : NULL);
+    dial_free(TAKE(tunnel->dial));
     return error;
 }
 

@@ -219,8 +219,12 @@ static void report_failure(const Setup *setup, int error) {
     outcome_set(outcome, CAUSE_NOT_STARTED,
                 setup->interrupted_by ? EXIT_SIGNAL(setup->interrupted_by) : EXIT_UNITBOX, "%s",
                 failure_message());
+    /* Checks of a process that is just dying fail in all sorts of ways. The other errors are others' own
+     * words. */
+    bool gone = error == -ESRCH || (error != -EIO && error != -ECANCELED && error != -EPIPE &&
+                                    poll(&(struct pollfd){setup->agent.pidfd, POLLIN}, 1, 200) > 0);
     /* Then this stage saw only the effect, and the finish stage knows more of the cause. */
-    json_object_set_new(outcome, "main_gone", json_boolean(error == -ESRCH));
+    json_object_set_new(outcome, "main_gone", json_boolean(gone));
     if (stage_shelve(&setup->stage, outcome, NULL) < 0)
         fprintf(stderr, "%s\n", json_get_string(outcome, "reason"));
 }

@@ -101,8 +101,9 @@ static int run(Minter *minter, const Strv *command, const char *input, char **re
 
     /* A shell's trace would show the token. */
     AUTO_FREE char *said = pipe_drain(&errors);
-    if (strcspn(*ret_output, "\n") >= 8)
-        minter_hide(minter, xstrndup(*ret_output, strcspn(*ret_output, "\n")));
+    for (const char *word = *ret_output; *(word += strspn(word, "\"\r\n")); word += strcspn(word, "\"\r\n"))
+        if (strcspn(word, "\"\r\n") >= 8)
+            minter_hide(minter, xstrndup(word, strcspn(word, "\"\r\n")));
     AUTO_FREE char *quote = minter_quote(minter, said);
     int code = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
     return fail(code == EX_TEMPFAIL ? EAGAIN : EIO, "%s ended with status %d%s%s", program, code,

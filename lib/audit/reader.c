@@ -41,11 +41,10 @@ static bool is_genuine(const json_t *entry, const char *uid, const char *unit) {
         if (streq(json_get_string(entry, "UNITBOX_EVENT"), events[i]))
             return false;
 
-    /* journald misses the unit of a process that has already gone. */
     AUTO_FREE char *proxy = xasprintf("unitbox-egress-%s.service", run),
                    *token = xasprintf("unitbox-token-%s.service", run),
                    *cache = xasprintf("unitbox-cache-%s.service", run);
-    return !unit || streq(unit, proxy) || streq(unit, token) || streq(unit, cache);
+    return unit && (streq(unit, proxy) || streq(unit, token) || streq(unit, cache));
 }
 
 static void add_field(json_t *entry, const char *name, const char *value) {

@@ -133,15 +133,7 @@ static void add_bandwidth(Unit *unit, const PlanInput *input, const char *name, 
                  xasprintf("%s=%s %s", name, *path, format_number(rate).text));
 }
 
-static void add_limits(Unit *unit, const PlanInput *input) {
-    const Limits *limits = &input->policy->limits;
-
-    unit_set_number(unit, "MemoryMax", limits->memory_max);
-    unit_set_number(unit, "MemorySwapMax", 0);
-    /* One tool that runs out of memory dies; the agent lives. */
-    unit_set_string(unit, "OOMPolicy", "continue");
-    unit_set_number(unit, "TasksMax", limits->tasks_max);
-    unit_set_duration(unit, "RuntimeMaxUSec", limits->runtime_max_usec);
+void plan_limit_processors(Unit *unit, const Limits *limits) {
     if (limits->cpu_quota_percent != UNLIMITED)
         unit_add(unit, "CPUQuotaPerSecUSec", "t",
                  json_integer((json_int_t)(limits->cpu_quota_percent * USEC_PER_SEC / 100)),
@@ -154,6 +146,18 @@ static void add_limits(Unit *unit, const PlanInput *input) {
             json_array_append_new(mask, json_integer(limits->allowed_cpus[i]));
         unit_add(unit, "AllowedCPUs", "ay", mask, xasprintf("AllowedCPUs=%s", cpus));
     }
+}
+
+static void add_limits(Unit *unit, const PlanInput *input) {
+    const Limits *limits = &input->policy->limits;
+
+    unit_set_number(unit, "MemoryMax", limits->memory_max);
+    unit_set_number(unit, "MemorySwapMax", 0);
+    /* One tool that runs out of memory dies; the agent lives. */
+    unit_set_string(unit, "OOMPolicy", "continue");
+    unit_set_number(unit, "TasksMax", limits->tasks_max);
+    unit_set_duration(unit, "RuntimeMaxUSec", limits->runtime_max_usec);
+    plan_limit_processors(unit, limits);
     add_bandwidth(unit, input, "IOReadBandwidthMax", limits->io_read_max);
     add_bandwidth(unit, input, "IOWriteBandwidthMax", limits->io_write_max);
 }

@@ -57,6 +57,8 @@ void plan_egress(Plan *plan, const PlanInput *input) {
     /* A stop cuts the network at once. Otherwise the proxy goes on until its status channel closes, so that
      * it can send on what the command wrote last. */
     unit_set_words(unit, "PartOf", plan->agent->name);
+    /* Or the agent could keep another processor busy through it. */
+    plan_limit_processors(unit, &input->policy->limits);
     plan_load_secrets(unit, input, true);
     unit_set_boolean(unit, "MemoryDenyWriteExecute", true);
     plan_address_filter(unit, input);

@@ -69,6 +69,7 @@ char *plan_user_name(const char *role, const char *invocation);
 Unit *plan_add_service(Plan *plan, const PlanInput *input, const char *role, const char *purpose);
 /* The same for a helper that talks to the network and whose end ends the run. It runs unitbox-ROLE. */
 Unit *plan_add_helper(Plan *plan, const PlanInput *input, const char *role, const char *purpose);
+void plan_limit_processors(Unit *unit, const Limits *limits);
 void plan_load_secrets(Unit *unit, const PlanInput *input, bool for_proxy);
 
 /* Makes the skeleton, with the host's /usr in it, a unit's root. */

@@ -147,7 +147,7 @@ static bool has_tunnel(const Policy *policy) {
     for (size_t i = 0; i < policy->network.allow.count; i++)
         if (scheme_is_tunnel(policy->network.allow.items[i].scheme))
             return true;
-    return false;
+    return policy->network.host_ports.count > 0;
 }
 
 /* Adds up to `wanted` of the host's public roots. */

@@ -104,9 +104,15 @@ def test_entries_that_another_user_made_up_are_ignored(unitbox, journal, run_nam
     output("systemd-run", "-qP", "-pDynamicUser=yes", "sh", "-c", "cat >/tmp/e; exec python3 -c \"$0\"",
            "import socket, time; s = socket.socket(1, 2); s.sendto(open('/tmp/e', 'rb').read(), "
            "'/run/systemd/journal/socket'); time.sleep(0.5)", input=fields + "from a service\n")
+    # journald cannot tell the unit of a sender that is gone before it looks.
+    output("systemctl", "kill", "-sSTOP", "systemd-journald")
+    try:
+        output("systemd-run", "-qP", "-pDynamicUser=yes", "logger", "--journald", input=fields + "from a ghost")
+    finally:
+        output("systemctl", "kill", "-sCONT", "systemd-journald")
     output("logger", "--journald", input=fields + "from root\033[2J")
     process.communicate()
-    assert len(journal(run_name, "request")) == 3
+    assert len(journal(run_name, "request")) == 4
     assert re.findall("from .*", unitbox("audit", run_name).stdout) == ["from root\\x1b[2J"]
 
 

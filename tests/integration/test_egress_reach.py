@@ -161,3 +161,27 @@ def test_company_proxy(unitbox, serve, host, ca, secret, folder, journal, run_na
         secret("company", "robot:wrong")
         wrong = unitbox("run", *rules, "curl", "-s", "https://api.test/yes")
         assert "UpstreamProxy=: it answered CONNECT with 40" in wrong.stdout
+
+
+def test_name_that_a_reset_tunnel_sent_out_is_audited(unitbox, name_server, ca, journal, run_name):
+    unitbox("run", "-u", run_name, *granting(ca, "Allow=tcp://*.raw.test:9"), *python("""
+        import socket, struct, time
+        for number in range(40):
+            with socket.create_connection((f"name-{number}.raw.test", 9)) as connection:
+                time.sleep(number * 0.00003)
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    """))
+    asked = {name for name in name_server.asked if name.endswith(".raw.test")}
+    assert asked and asked <= {entry.get("UNITBOX_HOST") for entry in journal(run_name)}
+
+
+def test_denial_of_part_of_an_address_covers_its_names(unitbox, serve, host, ca):
+    output("ip", "address", "add", "10.9.9.9/32", "dev", "lo")
+    try:
+        host("own.test", "10.9.9.9")
+        serve("own.test")
+        assert [unitbox("run", *granting(ca, "Allow=own.test", "AllowPrivate=10.9.9.9", f"Deny={address}/admin"),
+                        "curl", "-so/dev/null", "-w%{http_code}", "https://own.test/admin").stdout
+                for address in ("10.9.9.8", "10.9.9.9")] == ["200", "403"]
+    finally:
+        output("ip", "address", "delete", "10.9.9.9/32", "dev", "lo")

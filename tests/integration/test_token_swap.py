@@ -167,3 +167,12 @@ def test_streams_and_websockets_are_scrubbed_and_do_not_stall(unitbox, credentia
     placeholder, event, message = json.loads(result.stdout)
     assert (event, message) == (f"data: {placeholder} {token[:5]}\n", f"{placeholder} {token[:5]}")
     assert {bearer(request) for request in api.requests} == {token}
+
+
+def test_range_passes_only_for_a_stored_file(shell, credential, serve, secret):
+    key = secret("key")
+    serve("api.test", lambda request: Response(206, key[:12] if request.path == "/echo" else "part", {
+        "Content-Range": "bytes 0-3/99", **({"ETag": '"1"'} if request.path == "/file" else {})}))
+    result = shell(credential("Type=static\nSecret=key\nVariable=KEY\nAllow=GET api.test"), """for path in file echo; do
+        curl -s -r0-3 -w ' %{http_code}\\n' -H "Authorization: Bearer $KEY" https://api.test/$path; done""")
+    assert result.stdout.startswith("part 206\n") and result.stdout.endswith(" 502\n") and key[:12] not in result.stdout

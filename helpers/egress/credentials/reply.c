@@ -76,15 +76,22 @@ static int find_compression(const Head *reply) {
 }
 
 static int choose_reading(ReplyFilter *filter, Head *reply) {
+    /* A strong ETag promises exact bytes, as of a stored file. */
+    const char *tag = head_get(reply, "ETag");
+    bool stored = tag && tag[0] == '"' && reply->status < 300;
+
+    /* In parts, an echo of the request would give the token away unseen. */
+    if (reply->status == 206 && !stored && !head_get(reply, "Last-Modified"))
+        return fail(EBADMSG,
+                    "the server sent a range of what is no stored file, which cannot be checked for tokens");
+
     int r = find_compression(reply);
     if (r <= 0) {
         filter->framed = filter->calls_grpc && reply->status == 200 && has_messages(reply);
         return r;
     }
 
-    /* A strong ETag promises exact bytes, as of a stored file. A part of one cannot be decoded. */
-    const char *tag = head_get(reply, "ETag");
-    bool stored = tag && tag[0] == '"' && reply->status < 300;
+    /* A part cannot be decoded. */
     if (stored && reply->status == 206)
         return 0;
 

@@ -67,7 +67,7 @@ Dial *dial_new(Proxy *proxy, const Route *route, Task *task) {
         dial->addresses[dial->count++] = (Address){AF_INET, {127, 0, 0, 1}};
         dial->addresses[dial->count++] = (Address){AF_INET6, {[15] = 1}};
         dial->stage = STAGE_CONNECTING;
-    } else if (dial->proxied && route->host->unresolvable)
+    } else if (dial->proxied && dial->started < route->host->unresolvable_until)
         resolve(dial, STAGE_RESOLVING, network->proxy.host);
     else
         resolve(dial, dial->proxied ? STAGE_SCREENING : STAGE_RESOLVING, route->host->name);
@@ -112,10 +112,28 @@ static int refuse_address(Dial *dial, const Address *address, const char *why, b
     return fail(EACCES, "its address is %s, and %s", dial->address.text, why);
 }
 
+/* A request is judged by its name, so a denial of some requests to an address closes all of it to other
+ * names. */
+static const Rule *find_denial(const Dial *dial, const Target *target) {
+    const RuleList *denials = &dial->proxy->policy->network.deny;
+
+    if (dial->route.host && streq(dial->route.host->name, target->host))
+        return rule_list_match(denials, target);
+    for (size_t i = 0; i < denials->count; i++) {
+        Rule whole = denials->items[i];
+
+        whole.path = NULL;
+        whole.methods = (Strv){0};
+        if (rule_matches(&whole, target))
+            return &denials->items[i];
+    }
+    return NULL;
+}
+
 static int check_denial(Dial *dial, const Address *address) {
     AddressText text = address_format(address);
     Target target = {.scheme = dial->route.scheme, .host = text.text, .port = dial->route.port};
-    const Rule *denial = rule_list_match(&dial->proxy->policy->network.deny, &target);
+    const Rule *denial = find_denial(dial, &target);
     AUTO_FREE char *why = denial ? describe_denial(denial) : NULL;
 
     return denial ? refuse_address(dial, address, why, false) : 0;
@@ -148,7 +166,10 @@ static int screen(Dial *dial) {
 
     if (!lookup->done && loop_now() < dial->started + SCREENING_TIMEOUT)
         return wait_until(dial, dial->started + SCREENING_TIMEOUT);
-    dial->route.host->unresolvable = !lookup->done;
+    if (lookup->not_tried)
+        return fail(EHOSTUNREACH, "cannot resolve the name: %s", lookup->error);
+    if (!lookup->done)
+        dial->route.host->unresolvable_until = loop_now() + 15 * SCREENING_TIMEOUT;
 
     /* The other proxy may pick any of them. */
     for (size_t i = 0; i < lookup->count; i++)

@@ -127,7 +127,9 @@ Lookup *lookup_start(Resolver *resolver, const char *name, Task *task) {
         resolver->n_lookups++;
         ares_getaddrinfo(resolver->channel, name, NULL, &hints, on_result, lookup);
         task_wake(&resolver->task);
+        return lookup;
     }
+    lookup->not_tried = lookup->error;
     return lookup;
 }
 

@@ -11,6 +11,7 @@ typedef struct Resolver Resolver;
 
 typedef struct Lookup {
     bool done;
+    bool not_tried;    /* the error is the proxy's own, not a name server's */
     const char *error; /* if it found no address */
     Address addresses[ADDRESSES_MAX];
     size_t count;

@@ -9,7 +9,8 @@ typedef struct Host {
     char *name;
     Address address;
     /* What earlier connections taught. Only speed depends on it. */
-    bool lacks_http2, unresolvable;
+    bool lacks_http2;
+    uint64_t unresolvable_until;
 } Host;
 
 typedef struct Hosts {
