@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "changes/git.h"
 #include "changes/hide.h"
+#include "changes/origin.h"
 #include "changes/tree.h"
 
 typedef struct Search {
@@ -96,6 +97,8 @@ static int add_whiteout(const Mask *mask, char *path, const char *previous) {
         if (strncmp(path, previous, (size_t)(slash - path) + 1) != 0) {
             *slash = 0;
             r = tree_mirror_folder(mask->lower_fd, path, mask->layer_fd, path);
+            if (r >= 0)
+                r = origin_note(mask->lower_fd, path, mask->layer_fd, path);
             *slash = '/';
         }
 

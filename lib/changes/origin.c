@@ -4,8 +4,11 @@
 #include <string.h>
 #include <sys/xattr.h>
 
+#include "base/fail.h"
 #include "base/file.h"
 #include "changes/tree.h"
+
+#define OWN_NOTE "trusted.unitbox.inode"
 
 /* The kernel's struct ovl_fb. */
 typedef struct Origin {
@@ -45,8 +48,12 @@ bool origin_is_gone(int upper_dir_fd, const char *name, int host_root_fd) {
 
 bool origin_differs(int upper_fd, int host_fd) {
     Handle noted, present = {.head.handle_bytes = MAX_HANDLE_SZ};
+    struct stat st;
+    ino_t inode;
     int mount_id;
 
+    if (fgetxattr(upper_fd, OWN_NOTE, &inode, sizeof(inode)) == sizeof(inode))
+        return fstat(host_fd, &st) < 0 || st.st_ino != inode;
     return read_origin(upper_fd, &noted) &&
            name_to_handle_at(host_fd, "", &present.head, &mount_id, AT_EMPTY_PATH) == 0 &&
            noted.head.handle_type == present.head.handle_type &&
@@ -54,10 +61,14 @@ bool origin_differs(int upper_fd, int host_fd) {
            memcmp(noted.room, present.room, sizeof(noted.head) + noted.head.handle_bytes) != 0;
 }
 
-bool origin_is_in_layer(int upper_fd) {
-    Handle handle;
+int origin_note(int lower_fd, const char *model, int layer_fd, const char *path) {
+    struct stat st;
 
-    AUTO_CLOSE int fd =
-        read_origin(upper_fd, &handle) ? open_by_handle_at(upper_fd, &handle.head, O_PATH | O_CLOEXEC) : -1;
-    return fd >= 0;
+    AUTO_CLOSE int from = tree_open(lower_fd, model, O_PATH | O_DIRECTORY);
+    AUTO_CLOSE int to = from < 0 ? from : tree_open(layer_fd, path, O_RDONLY | O_DIRECTORY);
+    if (to < 0)
+        return to;
+    if (fstat(from, &st) < 0 || fsetxattr(to, OWN_NOTE, &st.st_ino, sizeof(st.st_ino), 0) < 0)
+        return fail(errno, "cannot note the original of %s: %m", model);
+    return 0;
 }

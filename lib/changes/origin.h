@@ -11,5 +11,6 @@ bool origin_is_gone(int upper_dir_fd, const char *name, int host_root_fd);
 /* Whether a folder in the layer is the copy of another folder than `host_fd`. */
 bool origin_differs(int upper_fd, int host_fd);
 
-/* Whether it is the copy of a folder on the layer's own file system: one that holds what Hide= covers. */
-bool origin_is_in_layer(int upper_fd);
+/* For a folder that tree_mirror_folder() made, of which the overlay knows no original. Copies keep the note.
+ */
+int origin_note(int lower_fd, const char *model, int layer_fd, const char *path);

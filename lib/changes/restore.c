@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "changes/content.h"
 #include "changes/hide.h"
+#include "changes/origin.h"
 #include "changes/tree.h"
 
 typedef struct Place {
@@ -123,6 +124,8 @@ static int restore_folder(Restore *restore, uint32_t index, int dir_fd, const ch
                     (moved || is_in_place(entry) || !entry->new.mode);
     int r = mirrored ? tree_mirror_folder(request->lower_fd, path, dir_fd, name)
                      : content_make_node(restore->changes, entry, dir_fd, name);
+    if (r >= 0 && mirrored)
+        r = origin_note(request->lower_fd, path, dir_fd, name);
     AUTO_CLOSE int fd = r < 0 ? r : tree_open(dir_fd, name, O_RDONLY | O_DIRECTORY);
     if (fd < 0)
         return fd;

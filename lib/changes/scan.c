@@ -284,15 +284,14 @@ static int scan_name(Scan *scan, const Folder *folder, const char *name) {
 /* The files in a folder that the host moved here keep their old times. */
 static bool is_swapped(const Scan *scan, const Folder *folder) {
     const Entry *entry = &scan->changes->entries[folder->index];
-    bool masked = folder->tree->hide && folder->tree->hide->count > 0;
 
-    if (folder->in_place && !(masked && origin_is_in_layer(folder->upper_fd)))
+    if (folder->in_place)
         return origin_differs(folder->upper_fd, folder->old_fd);
     /* A later change of its names hides the move, so a folder that the run made anew gets no benefit of
      * doubt. */
     return scan->notes[entry->parent].swapped ||
            (changed_during_run(scan, entry) &&
-            (entry->old.ctime != entry->old.mtime || (!folder->in_place && S_ISDIR(entry->new.mode))));
+            (entry->old.ctime != entry->old.mtime || S_ISDIR(entry->new.mode)));
 }
 
 static void judge_folder(Scan *scan, const Folder *folder) {

@@ -151,10 +151,13 @@ def test_conflicts(box, when):
     assert not box.has("deleted") and not box.has("removed") and box.read("untouched") == "host\n"
 
 
-@pytest.mark.parametrize("options", [[], ["-pHide=.env"]])
+@pytest.mark.parametrize("options", [[], ["-pHide=other"], ["-pHide=.env"], ["--continue"]])
 def test_folder_that_the_host_moves_in_is_a_conflict(box, options):
     box.host("mkdir a b used calm; echo mine | tee a/file a/lock b/file; echo old | tee used/file calm/file;"
-             "touch calm/.env")
+             "touch calm/.env used/.env")
+    if options == ["--continue"]:
+        box.run("echo first | tee used/file calm/file")
+        options = ["--continue", box.name]
     box.run_while("mkdir made; echo run | tee used/file >calm/file",
                   "mv a made; rm made/lock; mv used was; mv b used; touch used/new calm/new", *options)
     assert box.apply(status=1)["conflicts"] == {"made/file", "used/file"}
