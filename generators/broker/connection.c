@@ -4,6 +4,7 @@
 
 #include <poll.h>
 #include <pthread.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include "base/alloc.h"
@@ -88,10 +89,15 @@ static int describe_service(Connection *connection, const char *method, const js
     return send_standard_error(connection, "InterfaceNotFound", "interface", wanted);
 }
 
-static void *exit_on_hangup(void *fd) {
-    while (poll(&(struct pollfd){*(int *)fd, 0}, 1, -1) <= 0)
+/* Until the second descriptor is readable. */
+static void *exit_on_hangup(void *userdata) {
+    struct pollfd *fds = userdata;
+
+    while (poll(fds, 2, -1) <= 0)
         ;
-    _exit(EXIT_SUCCESS);
+    if (!fds[1].revents)
+        _exit(EXIT_SUCCESS);
+    return NULL;
 }
 
 static int call_method(Connection *connection, const Method *method, json_t *parameters) {
@@ -100,11 +106,12 @@ static int call_method(Connection *connection, const Method *method, json_t *par
     pthread_t watcher;
 
     /* Else a caller who gave up waiting would still hold one of its connections. */
-    bool watched = method->waits && connection->dispatch == method_run &&
-                   pthread_create(&watcher, NULL, exit_on_hangup, &connection->link.fd) == 0;
+    AUTO_CLOSE int done = method->waits && connection->dispatch == method_run ? eventfd(0, EFD_CLOEXEC) : -1;
+    struct pollfd fds[] = {{connection->link.fd, 0}, {done, POLLIN}};
+    bool watched = done >= 0 && pthread_create(&watcher, NULL, exit_on_hangup, fds) == 0;
     int r = connection->dispatch(method, &exchange);
     if (watched) {
-        pthread_cancel(watcher);
+        eventfd_write(done, 1);
         pthread_join(watcher, NULL);
     }
 

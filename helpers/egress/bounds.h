@@ -18,7 +18,7 @@
 
 /* An HTTP/2 stream's window grows only while its reader keeps up, and out of one allowance for all. */
 #define WINDOW_FIRST (128 * KIB)
-#define WINDOW_MAX (2 * MIB)
+#define WINDOW_MAX MIB
 #define WINDOW_GROWTH_MAX (32 * MIB)
 
 #define DIAL_TIMEOUT (30 * USEC_PER_SEC)

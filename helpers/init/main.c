@@ -1,6 +1,7 @@
 /* unitbox-init: the unit's main process, with the agent's user and confinement. It waits until the overlay
  * stage has built and checked its world, then becomes the command. Nothing hostile has run before that. */
 
+#include <poll.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -90,6 +91,10 @@ static int prepare(Strv *command) {
         signal(number, SIG_DFL);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
+
+    /* Until that stage is gone the unit is not active, and systemd would keep no trace of a stop. */
+    if (poll(&(struct pollfd){message_peek_fd(&go, "stage"), POLLIN}, 1, -1) < 0)
+        return fail(errno, "cannot wait for the overlay stage: %m");
 
     AUTO_CLOSE int fd = message_take_fd(&go, "command");
     r = strv_read_fd(command, fd);

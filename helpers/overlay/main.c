@@ -185,6 +185,10 @@ static int release(Setup *setup) {
                           (NamedFd[]){{"terminal", setup->streams.master_fd}, {NULL}}, 0)) < 0)
         return r;
 
+    AUTO_CLOSE int self = pidfd_open(getpid(), 0);
+    if (self < 0)
+        return fail(errno, "cannot open this stage's process: %m");
+
     json_put_string(setup->go, "folder", workspace ? workspace : AGENT_HOME);
     json_object_set_new(setup->go, "terminal", json_boolean(setup->streams.master_fd >= 0));
     return channel_send(setup->init_fd, setup->go,
@@ -192,6 +196,7 @@ static int release(Setup *setup) {
                                     {"stdout", streams[1]},
                                     {"stderr", streams[2]},
                                     {"command", command},
+                                    {"stage", self},
                                     {"environment", environment},
                                     {NULL}},
                         0);

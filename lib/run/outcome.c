@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/alloc.h"
 #include "base/fail.h"
 #include "base/quantity.h"
 #include "base/text.h"
@@ -70,7 +71,13 @@ int outcome_publish(json_t *record, Audit *audit) {
         record_add_note(record, "the audit has no exit entry: %s", failure_message());
 
     int r = record_write(record);
-    if (r >= 0)
+    if (r >= 0) {
         live_file_remove(json_get_string(record, "invocation"));
-    return r;
+        return 0;
+    }
+
+    /* The disk is full, but /run is not on it. The next reader moves the record from there. */
+    record_add_note(record, "its record could not be stored yet: %s", failure_message());
+    AUTO_JSON json_t *live = must(json_pack("{sO}", "record", record));
+    return live_file_rewrite(json_get_string(record, "invocation"), live);
 }

@@ -112,6 +112,21 @@ static int probe(const char *invocation, int flags) {
     return errno == EWOULDBLOCK ? 1 : fail(errno, "cannot lock %s: %m", path);
 }
 
+/* Returns whether the live file holds an ended record, which could not be written to disk at the time. */
+static bool recover(const char *invocation, json_t **record) {
+    AUTO_FREE char *path = live_path(invocation);
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    AUTO_JSON json_t *live = NULL;
+
+    if (fd < 0 || json_read_fd(fd, &live) < 0 || !record_has_ended(json_object_get(live, "record")))
+        return false;
+    json_decref(*record);
+    *record = json_incref(json_object_get(live, "record"));
+    if (record_write(*record) >= 0)
+        live_file_remove(invocation);
+    return true;
+}
+
 static int end_as_lost(const char *invocation, json_t **ret) {
     /* So that two readers do not both write the exit entry. */
     AUTO_CLOSE int lock = open(RECORDS_DIR, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -119,7 +134,7 @@ static int end_as_lost(const char *invocation, json_t **ret) {
         return fail(errno, "cannot lock " RECORDS_DIR ": %m");
 
     int r = load(invocation, ret);
-    if (r < 0 || record_has_ended(*ret))
+    if (r < 0 || record_has_ended(*ret) || recover(invocation, ret))
         return r;
 
     outcome_set(

@@ -271,6 +271,7 @@ def test_bad_calls_get_errors_and_the_connection_goes_on(shared):
     assert "larger than 8M" in exchange(b" " * (9 << 20))[0]["parameters"]["message"]
 
 
+@pytest.mark.once
 def test_one_user_cannot_take_all_connections(unitbox):
     held = [connect() for _ in range(256)]
     assert "256 connections" in unitbox("list", user="tester").stderr

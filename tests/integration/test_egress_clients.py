@@ -13,7 +13,7 @@ import zipfile
 
 import pytest
 from support.machine import output
-from support.network import CLIENTS, count, daemon, granting, nginx, peak_memory, proxy_pid
+from support.network import CLIENTS, count, daemon, granting, nginx, peak_own_memory, proxy_pid
 from support.server import Response
 
 pytestmark = pytest.mark.clients
@@ -148,7 +148,7 @@ def test_git_and_cargo_over_https(unitbox, serve, ca, folder, run_name):
         echo 'demo = {{ git = "https://git.test/crate" }}' >>Cargo.toml
         cargo -q fetch; grep -c git.test Cargo.lock; read -r _""")
     assert run.stdout.readline() == "1\n", run.stderr.read()
-    assert peak_memory(proxy_pid(run_name)) < 16 << 20
+    assert peak_own_memory(proxy_pid(run_name)) < 12 << 20
     run.communicate("\n", timeout=30)
     assert output("git", "-C", folder / "big", "cat-file", "-s", "main:data") == f"{50 << 20}\n"
     assert any(len(r.body) > 50 << 20 and "Content-Length" not in r.headers for r in server.requests)

@@ -54,7 +54,9 @@ def test_only_allowed_names_are_looked_up(unitbox, name_server, serve, ca):
     assert set(name_server.asked) == {"api.test", "missing.wild.test"}
 
 
-def test_the_next_address_is_tried(unitbox, host, ca):
+def test_the_next_address_is_tried(unitbox, host, ca, write_file):
+    # The c-ares of Debian 13 would file the last line under the name that ::1 has already.
+    write_file("/etc/hosts", "127.0.0.1 localhost\n")
     for address in "127.1.200.1", "127.1.200.2", "::1":
         host("api.test", address)
     rules = granting(ca, "Allow=https://api.test:8443", "AllowPrivate=::1")

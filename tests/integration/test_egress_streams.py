@@ -9,7 +9,7 @@ import time
 
 import pytest
 from support.machine import SANITIZE
-from support.network import granting, peak_memory, proxy_pid, python, tcp_server
+from support.network import granting, peak_own_memory, proxy_pid, python, tcp_server
 from support.server import Response
 
 VERSIONS = ["--http1.1", "--http2"]
@@ -48,7 +48,7 @@ def test_large_bodies_pass_whole_in_flat_memory(unitbox, serve, ca, run_name, ve
         curl -sS {version} https://api.test/ | (sleep 0.3; curl -sS {version} -T - https://api.test/)
         read -r _""")
     assert run.stdout.readline() == "stored\n"
-    assert SANITIZE or peak_memory(proxy_pid(run_name)) < 16 * MIB
+    assert SANITIZE or peak_own_memory(proxy_pid(run_name)) < 12 * MIB
     run.communicate("\n", timeout=30)
     assert server.requests[1].body == block * 48
 

@@ -51,10 +51,11 @@ def test_killed_launcher_stops_the_run(unitbox, run_name):
     assert ending(unitbox, run_name) == (143, "caller-gone", False)
 
 
+@pytest.mark.once
 def test_command_that_ignores_sigterm_is_killed(unitbox, run_name):
     timed = start_ready(unitbox, "-p", "RuntimeMaxSec=500ms", *STUBBORN)
     start_ready(unitbox, "-u", f"{run_name}-a", *STUBBORN).kill()
-    start_ready(unitbox, "-u", f"{run_name}-b", "-p", "RuntimeMaxSec=4s", *STUBBORN)
+    start_ready(unitbox, "-u", f"{run_name}-b", *STUBBORN)
     unitbox("stop", f"{run_name}-b")
     assert (unitbox("wait", f"{run_name}-a").status, timed.wait(30)) == (137, 124)
     assert ending(unitbox, f"{run_name}-b") == (137, "stopped", False)
@@ -123,6 +124,7 @@ def test_sweep_removes_old_records_unless_changes_wait(unitbox, run_name, worksp
     assert " exit " in unitbox("audit", f"{run_name}-old").stdout
 
 
+@pytest.mark.once
 def test_slow_finish_stage_survives_a_reload(unitbox, run_name):
     process = start_ready(unitbox, "-u", run_name, "sh", "-c", "getent hosts denied.test; echo ready; cat")
     proxy = int(unit_property(run_name, "MainPID", "egress"))

@@ -92,6 +92,7 @@ def check_aftermath(unitbox, journal, world, run, user, launcher):
     return record.get("cause", "never began")
 
 
+@pytest.mark.once
 def test_sigkill_of_any_process_at_any_moment(unitbox, journal, world, workspace, run_name):
     chance, causes, mounts, hits = random.Random(1), Counter(), leftovers.mounts(), 0
     for number in range(100_000):
@@ -140,8 +141,9 @@ def test_disk_that_fills_during_a_run(unitbox, journal, world, workspace, folder
         output("sh", "-c", "fallocate -l 2G /var/lib/unitbox/other; ! cat /dev/zero >/var/lib/unitbox/more")
         errors = process.communicate()[1]
         assert process.returncode == 125 and re.search("space|disk|room", errors), errors
+        assert status(unitbox, run_name)["cause"] == "helper-failed"
     assert (world.live(), list(workspace.iterdir())) == ([], [])
-    assert {entry["UNITBOX_STATUS"] for entry in journal(run_name, "exit")} == {"125"}
+    assert [entry["UNITBOX_STATUS"] for entry in journal(run_name, "exit")] == ["125"]
 
 
 @pytest.mark.parametrize("hanging", ["issuer", "upstream"])
@@ -214,7 +216,7 @@ def holdings():
     }, sum(int(re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) for pid in pids)
 
 
-@pytest.mark.skipif(machine.SANITIZE, reason="ASan holds on to freed memory")
+@pytest.mark.once
 def test_nothing_grows_from_run_to_run(unitbox, policy, workspace):
     name = policy("[Policy]\nAllowUsers=tester\n[Filesystem]\nChanges=discard\n").stem
     output("systemctl", "start", "unitbox-broker.socket")

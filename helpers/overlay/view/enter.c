@@ -107,7 +107,7 @@ static int adopt_proc(View *view) {
     /* The kernel's command line can carry secrets. */
     static const char *const masked[] = {"/proc/cmdline", "/proc/bootconfig"};
 
-    int r = view_add(view, mount_clone(AT_FDCWD, "/proc", true, MOUNT_PLAIN), "/proc");
+    int r = view_add(view, mount_clone(AT_FDCWD, "/proc", false, MOUNT_PLAIN), "/proc");
     /* A nested sandbox can mount a /proc of its own only if nothing covers a part of this one. */
     for (size_t i = 0; r >= 0 && i < ELEMENTS(masked) && !view->stage->policy->process.nested_sandbox; i++)
         if (access(masked[i], F_OK) == 0)

@@ -1,6 +1,7 @@
 """What the tests and the benchmark of the proxy share."""
 
 import contextlib
+import re
 import socket
 import socketserver
 import subprocess
@@ -84,6 +85,11 @@ def python(script):
 def proxy_pid(run):
     unit = f"unitbox-egress-{run}.service"
     return wait_until(lambda: int(output("systemctl", "show", "--value", "-pMainPID", unit)))
+
+
+def peak_own_memory(pid):
+    """Without the pages of its libraries, which it shares and whose number varies."""
+    return peak_memory(pid) - int(re.search(r"RssFile:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
 
 
 def peak_memory(pid):
