@@ -4,9 +4,9 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/socket.h>
 #include <systemd/sd-daemon.h>
+#include <systemd/sd-journal.h>
 
 #include "base/alloc.h"
 #include "base/fail.h"
@@ -78,6 +78,6 @@ int main(void) {
         return EXIT_SUCCESS;
 
     AUTO_FREE char *message = text_escape(failure_message());
-    fprintf(stderr, "%s\n", message);
+    sd_journal_print(LOG_ERR, "%s", message);
     return EXIT_FAILURE;
 }

@@ -14,15 +14,7 @@
 #include "run/outcome.h"
 #include "run/stage.h"
 
-static int confine(bool nested_sandbox) {
-    int r = filter_verify(nested_sandbox);
-    if (r < 0 || (r = filter_extend()) < 0)
-        return r;
-    /* So that the kernel picks one of the agent's processes, and never the monitor. */
-    return file_write(AT_FDCWD, "/proc/self/oom_score_adj", 0, "500", 3);
-}
-
-static int wait_for_go(Message *ret) {
+static int wait_for_go(Message *ret, int *ret_confined) {
     CLEANUP(message_clear) Message parcel = {0};
 
     if (channel_receive(STAGE_LINE_FD, &parcel, MSG_PEEK | MSG_DONTWAIT) <= 0)
@@ -30,12 +22,19 @@ static int wait_for_go(Message *ret) {
 
     AUTO_CLOSE int link = message_take_fd(&parcel, "init");
     AUTO_JSON json_t *report = must(json_pack("{si}", "pid", getpid()));
-    if (confine(json_get_boolean(parcel.body, "nested")) < 0)
+    /* The score is so that the kernel picks one of the agent's processes, and never the monitor. */
+    if (filter_verify(json_get_boolean(parcel.body, "nested")) < 0 ||
+        file_write(AT_FDCWD, "/proc/self/oom_score_adj", 0, "500", 3) < 0)
         json_put_string(report, "reason", failure_message());
 
     /* After a report of failure no go comes: the overlay stage fails, and systemd ends this process. */
     int r = channel_send(link, report, NULL, 0);
-    if (r < 0 || (r = channel_receive(link, ret, 0)) < 0)
+    if (r < 0)
+        return r;
+
+    /* While the overlay stage is at work. A failure is told once there is a standard error to tell it on. */
+    *ret_confined = filter_extend();
+    if ((r = channel_receive(link, ret, 0)) < 0)
         return r;
     return r > 0 && !json_get_string(report, "reason") ? 0 : fail(ECANCELED, "the run was called off");
 }
@@ -79,8 +78,8 @@ static int prepare(Strv *command) {
     CLEANUP(message_clear) Message go = {0};
     sigset_t none;
 
-    int r = wait_for_go(&go);
-    if (r < 0 || (r = take_streams(&go)) < 0 || (r = take_environment(&go)) < 0)
+    int confined = -1, r = wait_for_go(&go, &confined);
+    if (r < 0 || (r = take_streams(&go)) < 0 || (r = confined) < 0 || (r = take_environment(&go)) < 0)
         return r;
 
     const char *folder = json_get_string(go.body, "folder");

@@ -6,6 +6,7 @@
 #include <sys/pidfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <systemd/sd-journal.h>
 
 #include "base/alloc.h"
 #include "base/fail.h"
@@ -13,6 +14,7 @@
 #include "base/text.h"
 #include "monitor.h"
 #include "network.h"
+#include "run/cgroup.h"
 #include "run/outcome.h"
 #include "streams.h"
 #include "verify.h"
@@ -124,19 +126,31 @@ static int shelve_namespaces(const Setup *setup) {
     return stage_shelve(&setup->stage, NULL, (NamedFd[]){{"staging", own}, {"view", agents}, {NULL}});
 }
 
+/* systemd leaves this stage in the run's group, whose number is the user's too. With that the view can be
+ * finished while the main process is still being set up; verify_agent() then insists on the same. */
+static bool foresee_agent(Agent *agent) {
+    gid_t group;
+
+    if (getgroups(1, &group) != 1 || !uid_is_dynamic(group) || cgroup_of("/proc/self", &agent->cgroup) < 0)
+        return false;
+    agent->uid = agent->gid = group;
+    return true;
+}
+
 static int confine(Setup *setup) {
     CLEANUP(message_clear) Message ready = {0};
     Agent *agent = &setup->agent;
 
-    int r = await(setup, setup->init_fd, "main process", &ready);
-    if (r < 0)
+    bool foreseen = foresee_agent(agent);
+    int r = foreseen ? view_add_agent(&setup->view, agent) : 0;
+    if (r < 0 || (r = await(setup, setup->init_fd, "main process", &ready)) < 0)
         return r;
     if (json_get_number(ready.body, "pid") != (uint64_t)agent->pid)
         return fail(ESRCH, "the main process is not the one that systemd named");
 
     if ((r = verify_agent(agent, setup->stage.policy)) < 0 ||
         (r = verify_limits(agent, &setup->stage.policy->limits)) < 0 ||
-        (r = view_add_agent(&setup->view, agent)) < 0 || (r = shelve_namespaces(setup)) < 0 ||
+        (!foreseen && (r = view_add_agent(&setup->view, agent)) < 0) || (r = shelve_namespaces(setup)) < 0 ||
         (r = view_enter(&setup->view, agent)) < 0 ||
         (r = streams_open(&setup->streams, json_object_get(setup->stage.live, "terminal"), &setup->orders,
                           agent)) < 0)
@@ -231,7 +245,7 @@ static void report_failure(const Setup *setup, int error) {
     /* Then this stage saw only the effect, and the finish stage knows more of the cause. */
     json_object_set_new(outcome, "main_gone", json_boolean(gone));
     if (stage_shelve(&setup->stage, outcome, NULL) < 0)
-        fprintf(stderr, "%s\n", json_get_string(outcome, "reason"));
+        sd_journal_print(LOG_ERR, "%s", json_get_string(outcome, "reason"));
 }
 
 int main(void) {

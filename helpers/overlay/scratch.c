@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <systemd/sd-journal.h>
 
 #include "base/alloc.h"
 #include "base/fail.h"
@@ -66,11 +67,12 @@ static int format(int image) {
                          "-E lazy_itable_init=1,nodiscard,num_backup_sb=0,packed_meta_blocks=1");
     strv_take(&command, xasprintf("/proc/%d/fd/%d", getpid(), image));
 
-    int status = process_run(command.items[0], command.items, environment, STDERR_FILENO);
+    AUTO_CLOSE int log = sd_journal_stream_fd("mke2fs", LOG_ERR, false);
+    int status = process_run(command.items[0], command.items, environment, log);
     if (status < 0)
         return fail_context(status, "formatting the scratch image needs e2fsprogs");
     if (status != 0)
-        return fail(EIO, "mke2fs could not format the scratch image; its reason is in the unit's journal");
+        return fail(EIO, "mke2fs could not format the scratch image; its reason is in the journal");
     return 0;
 }
 

@@ -154,6 +154,8 @@ static int verify_labels(const Agent *agent, const ProcessPolicy *process) {
 }
 
 int verify_agent(Agent *agent, const Policy *policy) {
+    AUTO_FREE char *foreseen = TAKE(agent->cgroup);
+
     int r = verify_credentials(agent);
     if (r < 0 || (r = require_namespace(agent->proc, "/proc/self", "net", true, "PrivateNetwork=")) < 0 ||
         (r = require_namespace(agent->proc, "/proc/1", "mnt", false, "RootDirectory=")) < 0 ||
@@ -161,7 +163,8 @@ int verify_agent(Agent *agent, const Policy *policy) {
         (r = verify_mounts(agent)) < 0 || (r = verify_labels(agent, &policy->process)) < 0 ||
         (r = cgroup_of(agent->proc, &agent->cgroup)) < 0)
         return r;
-    if (!strstr(agent->cgroup, "/" SLICE "/") || !strstr(agent->cgroup, "/unitbox-run-"))
+    if ((foreseen && !streq(foreseen, agent->cgroup)) || !strstr(agent->cgroup, "/" SLICE "/") ||
+        !strstr(agent->cgroup, "/unitbox-run-"))
         return fail(ENOTSUP, "the run is in the cgroup %s, not in one of its own below " SLICE,
                     agent->cgroup);
     return 0;

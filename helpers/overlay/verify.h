@@ -9,7 +9,7 @@
 /* That this stage is in a network namespace of the run's own, before it adds rules to it. */
 int verify_own_network(void);
 
-/* Fills in the agent's user, group and cgroup. */
+/* Fills in the agent's user, group and cgroup, or insists on those that it has. */
 int verify_agent(Agent *agent, const Policy *policy);
 
 int verify_limits(const Agent *agent, const Limits *limits);

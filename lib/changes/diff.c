@@ -80,8 +80,8 @@ static bool is_renamed(const Review *review, uint32_t index) {
            !review->steps[entry->source].conflict;
 }
 
-static void version_split(Version *version) {
-    if (version->text && memchr(version->text, 0, MIN(version->size, 8000)))
+static void version_split(Version *version, bool as_text) {
+    if (!as_text && version->text && memchr(version->text, 0, MIN(version->size, 8000)))
         string_replace(&version->text, NULL);
     if (version->text)
         lines_split(&version->lines, version->text, version->size);
@@ -124,8 +124,10 @@ static int load_patch(Review *review, uint32_t index, Patch *patch) {
         old->text && new->text && old->size == new->size &&memcmp(old->text, new->text, old->size) == 0;
     if (equal && (old->mode & S_IFMT) == (new->mode &S_IFMT))
         return 0;
-    version_split(old);
-    version_split(new);
+    /* One NUL must not keep a hook from being read before it is let through. */
+    bool withheld = review->steps[index].verdict == VERDICT_WITHHELD;
+    version_split(old, withheld);
+    version_split(new, withheld);
     patch->binary = (old->size > 0 && !old->text) || (new->size > 0 && !new->text);
     if (patch->binary)
         return 0;

@@ -30,6 +30,27 @@ static const char *const acted_on[] = {
 static const char *const acted_on_patterns[] = {"*.code-workspace", "lefthook.*",       ".lefthook.*",
                                                 "lefthook-local.*", ".lefthook-local*", NULL};
 
+/* As files in any folder, since settings that cannot be seen from here may make it the folder of hooks. */
+static const char *const hook_names[] = {"applypatch-msg",
+                                         "commit-msg",
+                                         "fsmonitor-watchman",
+                                         "post-applypatch",
+                                         "post-checkout",
+                                         "post-commit",
+                                         "post-index-change",
+                                         "post-merge",
+                                         "post-rewrite",
+                                         "pre-applypatch",
+                                         "pre-auto-gc",
+                                         "pre-commit",
+                                         "pre-merge-commit",
+                                         "pre-push",
+                                         "pre-rebase",
+                                         "prepare-commit-msg",
+                                         "reference-transaction",
+                                         "sendemail-validate",
+                                         NULL};
+
 /* At any depth of a git folder, which holds those of submodules and worktrees too. */
 static const char *const acted_on_by_git[] = {"config",          "config.worktree", "hooks",
                                               "commondir",       "gitdir",          "alternates",
@@ -79,6 +100,12 @@ static bool is_acted_on(Host *host, const Guard *above, uint32_t index) {
     const Entry *entry = &host->changes->entries[index];
     const char *name = entry_name(host->changes, index);
 
+    /* Whoever may write in a git folder can replace its settings. */
+    if ((above->in_git || strcasecmp(name, ".git") == 0) && S_ISDIR(entry->old.mode) &&
+        (entry->new.mode & ~entry->old.mode &(S_IWGRP | S_IWOTH)))
+        return true;
+    if (!above->data && !S_ISDIR(entry->new.mode ?: entry->old.mode) && is_among(name, hook_names))
+        return true;
     if (strcasecmp(name, ".git") == 0)
         return !S_ISDIR(entry->new.mode ?: entry->old.mode) || !S_ISDIR(entry->old.mode ?: entry->new.mode);
     if (above->in_git && S_ISLNK(entry->new.mode))
@@ -248,6 +275,8 @@ static void chase_project(Host *host, Guard *guards, uint32_t index) {
     AUTO_CLOSE int config_fd =
         tree_open(git_fd < 0 && index == 0 ? host->roots[1] : git_fd, "config", O_RDONLY);
     chase_settings(&chase, config_fd, git_fd < 0 ? ".git" : git_path, project, 0);
+    AUTO_CLOSE int own_fd = tree_open(git_fd, "config.worktree", O_RDONLY);
+    chase_settings(&chase, own_fd, git_path, project, 0);
     chase_add(&chase, project, git, "hooks");
     chase_add(&chase, project, git, "config");
     for (const char *const *name = acted_on; *name; name++)

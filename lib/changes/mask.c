@@ -31,6 +31,8 @@ static int refuse_tracked(void *context, const char *tracked) {
     AUTO_FREE char *path = xasprintf("%s%s", search->project, tracked);
     bool hidden = false;
 
+    if (strlen(tracked) >= PATH_MAX)
+        return fail(ENAMETOOLONG, "git's index names a path that is too long to check");
     for (char *end = path + strlen(search->project); !hidden && *end; end += *end == '/') {
         char after = *(end = strchrnul(end, '/'));
 

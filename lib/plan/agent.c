@@ -29,9 +29,14 @@ static void add_stages(Unit *unit, bool standby) {
     /* Not the "+" prefix: systemd 252 writes that into a transient unit's file under a key that it cannot
      * read back, so the stages would be gone after a daemon-reload. */
     unit_set_boolean(unit, "PermissionsStartOnly", true);
-    /* The launcher's descriptor overrides this; left at "journal", it would become standard error too. */
+    /* The launcher's descriptor overrides this, and standard error follows it. Stages report through the
+     * record; a stream to the journal for each would cost every start. */
     unit_set_string(unit, "StandardOutput", "null");
+#ifdef __SANITIZE_ADDRESS__
     unit_set_string(unit, "StandardError", "journal");
+#else
+    unit_set_string(unit, "StandardError", "null");
+#endif
 
     /* The device policy binds the whole cgroup, the overlay stage too. The agent has no such nodes. */
     allow_device(unit, "/dev/loop-control");
@@ -171,7 +176,6 @@ void plan_agent(Plan *plan, const PlanInput *input) {
     unit_set_boolean(unit, "PrivateIPC", true);
     add_file_system(unit, input);
     add_filter(unit, process);
-    unit_set_boolean(unit, "RestrictRealtime", true);
     unit_set_boolean(unit, "LockPersonality", true);
     unit_set_boolean(unit, "ProtectControlGroups", true);
     unit_set_boolean(unit, "ProtectClock", true);

@@ -11,7 +11,6 @@
 #include "run/pool.h"
 #include "run/ports.h"
 #include "run/record.h"
-#include "run/warm-up.h"
 
 static json_t *describe_run(const Launch *launch) {
     const RunRequest *request = launch->request;
@@ -78,8 +77,6 @@ static int start_cold(Launch *launch, int *quota_fd) {
     int r = ports_check_free(&launch->policy->network);
     if (r < 0 || (r = launch_plan(launch, 0)) < 0)
         return r;
-    if (!launch->request->standby)
-        warm_up_cgroups(launch->systemd_version);
     if ((r = wires_connect(&launch->wires, &launch->plan, launch->policy->process.nested_sandbox)) < 0)
         return r;
 
@@ -109,7 +106,6 @@ static int start_warm(Launch *launch, Message *sandbox, int *quota_fd) {
     int r = launch_plan(launch, (unsigned)json_get_number(sandbox->body, "systemd"));
     if (r < 0 || (r = write_record(launch, quota_fd)) < 0)
         return r;
-    warm_up_cgroups(launch->systemd_version);
 
     AUTO_JSON json_t *live = describe_run(launch);
     r = live_file_rewrite(json_get_string(launch->record, "invocation"), live);

@@ -7,8 +7,17 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "run/record.h"
-#include "run/secret.h"
 #include "run/stage.h"
+
+const char *const credential_stores[] = {
+    "/etc/credstore.encrypted",
+    "/run/credstore.encrypted",
+    "/usr/lib/credstore.encrypted",
+    "/etc/credstore",
+    "/run/credstore",
+    "/usr/lib/credstore",
+    NULL,
+};
 
 static const char *const own_folders[] = {STATE_DIR,          CACHE_DIR,          RUNTIME_DIR, SITE_DIR,
                                           "/run/credentials", "/var/lib/systemd", NULL};

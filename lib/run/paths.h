@@ -6,6 +6,9 @@
 
 #include "plan/plan.h"
 
+/* The folders of systemd's credential store, in the order of look-up. Ends with NULL. */
+extern const char *const credential_stores[];
+
 /* Resolves the workspace, and refuses /, a system folder, a whole home, and a folder that holds our state or
  * a secret. */
 int paths_check_workspace(const char *path, uid_t caller, const SecretList *secrets, char **ret_path,

@@ -8,16 +8,7 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/text.h"
-
-const char *const credential_stores[] = {
-    "/etc/credstore.encrypted",
-    "/run/credstore.encrypted",
-    "/usr/lib/credstore.encrypted",
-    "/etc/credstore",
-    "/run/credstore",
-    "/usr/lib/credstore",
-    NULL,
-};
+#include "run/paths.h"
 
 /* Its name in $CREDENTIALS_DIRECTORY. systemd decrypts a secret only under the name that it was made with. */
 static char *secret_id(const char *secret) {

@@ -7,9 +7,6 @@
 
 #define SECRET_SIZE_MAX (32 * KIB)
 
-/* The folders of systemd's credential store, in the order of look-up. Ends with NULL. */
-extern const char *const credential_stores[];
-
 /* Adds the file behind one name, or behind each that a policy has, and reads none. systemd would skip a
  * missing one without a word. */
 int secret_locate(const char *secret, bool for_proxy, SecretList *list);

@@ -8,30 +8,35 @@
 #include "base/file.h"
 #include "run/cgroup.h"
 
-#define MOVES 20
+#define MOVES 30
 #define PAUSE_MSEC 4 /* less than any grace period worth avoiding */
 
 static pthread_t thread;
 static bool started;
 
-static void *keep_moving(void *unused) {
+/* A failure costs only time. */
+static void move_in_place(void) {
     AUTO_FREE char *cgroup = NULL;
 
     if (cgroup_of("/proc/self", &cgroup) < 0)
-        return NULL;
-
+        return;
     AUTO_FREE char *path = xasprintf(CGROUP_ROOT "%s/cgroup.procs", cgroup);
-    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
-    /* No process has this number, so nothing is moved; but the kernel takes its lock before it looks. */
-    for (unsigned i = 0; fd >= 0 && i < MOVES && (write(fd, "2147483647", 10) >= 0 || errno == ESRCH); i++)
+    file_write(AT_FDCWD, path, 0, "0", 1);
+}
+
+static void *keep_moving(void *unused) {
+    for (unsigned i = 0; i < MOVES; i++) {
+        move_in_place();
         poll(NULL, 0, PAUSE_MSEC);
+    }
     return NULL;
 }
 
-void warm_up_cgroups(unsigned systemd_version) {
+void warm_up_cgroups(void) {
     sigset_t all, before;
 
-    if (systemd_version >= 256)
+    /* Asking systemd for its version would take too long, and this program came with 255. */
+    if (access("/usr/lib/systemd/systemd-executor", F_OK) == 0)
         return;
     warm_up_wait();
     sigfillset(&all);

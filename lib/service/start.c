@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "run/launch.h"
 #include "run/record.h"
+#include "run/warm-up.h"
 #include "service/methods.h"
 
 typedef struct Order {
@@ -115,6 +116,9 @@ static int start(Exchange *exchange, const RunRequest *request) {
 
 int method_start(Exchange *exchange) {
     CLEANUP(order_clear) Order order = {0};
+
+    if (!json_get_boolean(exchange->parameters, "dryRun"))
+        warm_up_cgroups();
 
     int r = read_order(exchange, &order);
     return r < 0 ? r : start(exchange, &order.request);

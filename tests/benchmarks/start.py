@@ -17,7 +17,7 @@ HARDENED = ["systemd-run", "--quiet", "--pipe", "--wait", "--collect"] + [f"-p{s
     "CapabilityBoundingSet=", "MemoryMax=4G", "TasksMax=1024")]
 USR = "--ro-bind /usr /usr --symlink usr/lib /lib --symlink usr/lib64 /lib64".split()
 BUBBLEWRAP = ["bwrap", "--unshare-all", "--new-session", *USR, *"--proc /proc --dev /dev --tmpfs /tmp".split()]
-PODMAN = ("podman --runtime runc --cgroup-manager cgroupfs --storage-driver vfs run --rm --network none "
+PODMAN = ("podman --log-level error --runtime runc --cgroup-manager cgroupfs --storage-driver vfs run --rm --network none "
           "--pids-limit 0 --ulimit nofile=1024:1024 --ulimit nproc=1024:1024 -v /usr:/usr:ro --rootfs").split()
 CALL = 'curl -fsS -o /dev/null -H "Authorization: Bearer $KEY" https://api.test/v1/thing && echo ready'
 PAUSE = 0.15
@@ -40,7 +40,7 @@ def cold(report, place):
         (rootfs / name).symlink_to(f"usr/{name}")
 
     title = "Cold start and exit, with a workspace and a host"
-    ours, hardened, brokered = in_turns(40, timed(*run), timed(*HARDENED, "true"), timed(*run, cwd="/", **TESTER), pause=PAUSE)
+    ours, hardened, brokered = in_turns(60, timed(*run), timed(*HARDENED, "true"), timed(*run, cwd="/", **TESTER), pause=PAUSE)
     report.ratio(f"{title}, to hardened `systemd-run`", ours, hardened, at_most=0.75)
     report.ratio("The same through the broker, to root", brokered, ours, at_most=1.1)
     ours, srt, podman = in_turns(10, timed(*run), timed(*place.srt(False), "true"), timed(*PODMAN, rootfs, "/bin/true"), pause=PAUSE)
@@ -106,4 +106,4 @@ def measure(report):
     for part in cold, warm, first_reply, memory:
         with world() as place:
             part(report, place)
-    output("systemctl", "stop", "unitbox-broker.service")
+    output("systemctl", "stop", "-q", "unitbox-broker.service")

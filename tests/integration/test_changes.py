@@ -287,7 +287,7 @@ def test_what_the_host_would_run_is_withheld(box):
     withheld = {".git/hooks/pre-commit", ".git/config", ".git/commondir", ".git/modules/m/config",
                 ".git/objects/info/alternates", "deep/er/.envrc", ".vscode/tasks.json", ".mcp.json",
                 "deep/.codex/config.toml", "sub/.git", "bare/config", "scripts/check",
-                "tools/pre-commit", "x.code-workspace"}
+                "tools/lint", "x.code-workspace"}
     harmless = {"config", "hooks/use.js", ".git/refs/heads/config", "scripts/other", "bare/HEAD",
                 "bare/objects/x"}
     box.run(f"""for f in {" ".join(withheld | harmless)}; do mkdir -p $(dirname $f); echo '#run' >>$f; done
@@ -320,8 +320,8 @@ def test_included_settings_and_submodules_lead_to_hooks(box):
     box.host("git init -q; mkdir tools .git/modules; git config -f team.cfg core.hooksPath tools;"
              "git config include.path ../team.cfg; git init -q --separate-git-dir .git/modules/m m;"
              "echo 'gitdir: ../.git/modules/m' >m/.git; git -C m config core.hooksPath own; mkdir m/own")
-    box.run("touch tools/pre-commit m/own/pre-commit m/plain")
-    assert box.apply()["withheld"] == {"tools/pre-commit", "m/own/pre-commit"} and box.has("m/plain")
+    box.run("touch tools/lint m/own/lint m/plain")
+    assert box.apply()["withheld"] == {"tools/lint", "m/own/lint"} and box.has("m/plain")
 
 
 def test_renaming_cannot_plant_or_lose_a_hook(box):
@@ -367,3 +367,14 @@ def test_repository(box):
     assert box.apply()["waiting"] == 0
     assert box.host("git fsck --strict 2>&1; git status --porcelain; ./main; git log --format=%s") \
         == "two\none\n"
+
+
+def test_hooks_by_name_and_open_git_folders_are_withheld(unitbox, workspace, run_name):
+    (workspace / ".git").mkdir()
+    shutil.chown(workspace / ".git", "tester", "tester")
+    unitbox("run", "-u", run_name, "--workspace", workspace, "sh", "-c",
+            r"chmod 777 .git; mkdir any; printf '#\0\nshown\n' >any/pre-push; touch any/plain")
+    assert "+shown" in unitbox("diff", run_name).stdout
+    assert unitbox("apply", run_name).status == 0
+    assert (os.listdir(workspace / "any"), (workspace / ".git").stat().st_mode & 0o22) == (["plain"], 0)
+    assert unitbox("apply", "--include-withheld", run_name).status == 0 and (workspace / "any/pre-push").exists()

@@ -263,8 +263,8 @@ void scrub_stream_clear(ScrubStream *stream) {
 
 /* `held` has the tail twice: as it came, to search in, and as it is to go out. The two differ where a match
  * reaches into the tail. */
-void scrubber_feed(Scrubber *scrubber, ScrubStream *stream, const uint8_t *data, size_t size, bool last,
-                   ReplySink sink, void *userdata) {
+static void feed(Scrubber *scrubber, ScrubStream *stream, const uint8_t *data, size_t size, bool last,
+                 ReplySink sink, void *userdata) {
     size_t n_held = stream->n_held;
     uint8_t *joined = NULL;
 
@@ -298,4 +298,14 @@ void scrubber_feed(Scrubber *scrubber, ScrubStream *stream, const uint8_t *data,
         sink(userdata, clean, tail);
     free(copy);
     free(joined);
+}
+
+void scrubber_feed(Scrubber *scrubber, ScrubStream *stream, const uint8_t *data, size_t size, bool last,
+                   ReplySink sink, void *userdata) {
+    /* What follows a held tail has to be copied behind it, so that is done in small pieces until none is
+     * held. */
+    for (size_t piece = 2 * scrubber->longest; stream->n_held > 0 && piece > 0 && size > 4 * piece;
+         data += piece, size -= piece)
+        feed(scrubber, stream, data, piece, false, sink, userdata);
+    feed(scrubber, stream, data, size, last, sink, userdata);
 }
