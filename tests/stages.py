@@ -84,9 +84,11 @@ def packaged(kind, name, selection):
 # The slowest come first, so that the others fill the time beside them.
 STAGES = {
     "vm": partial(integration, ["--on=vm"], "(controllers or everywhere) and not clients"),
-    "debian13": partial(integration, ["--on=debian13"], "not package and not controllers and not clients and not once"),
+    "debian13": partial(integration, ["--on=debian13"],
+                        "not package and not controllers and not clients and not once"),
     "debian12": partial(integration, [], "not package and not controllers"),
-    "sanitize": partial(integration, ["--sanitize"], "not package and not controllers and not clients and not once"),
+    "sanitize": partial(integration, ["--sanitize"],
+                        "not package and not controllers and not clients and not once"),
     "clean13": partial(packaged, "clean13"),
     "clean12": partial(packaged, "clean12"),
     "lint": lint,

@@ -48,8 +48,8 @@ static int read_stop(Manager *manager, const char *run, Ending *ending) {
         (r = manager_get_number(manager, unit, "Service", "ExecMainExitTimestampMonotonic", &exited)) < 0)
         return r;
     ending->stopped = left_active < exited;
-    if (ending->stopped &&
-        (r = manager_get_number(manager, unit, "Unit", "ActiveEnterTimestampMonotonic", &entered_active)) >= 0)
+    if (ending->stopped && (r = manager_get_number(manager, unit, "Unit", "ActiveEnterTimestampMonotonic",
+                                                   &entered_active)) >= 0)
         ending->active_for = left_active - entered_active;
     return r;
 }
@@ -60,8 +60,8 @@ static char *find_failed_helper(Manager *manager, const char *run) {
         AUTO_FREE char *unit = plan_unit_name(kind->name, run, "service"), *result = NULL;
 
         /* "signal" may be no more than the stop reaching a helper that had only just begun. */
-        if (manager_get_string(manager, unit, "Service", "Result", &result) >= 0 && !streq(result, "success") &&
-            !streq(result, "signal"))
+        if (manager_get_string(manager, unit, "Service", "Result", &result) >= 0 &&
+            !streq(result, "success") && !streq(result, "signal"))
             return xasprintf("its %s failed; see journalctl -u %s", kind->title, unit);
     }
     return NULL;

@@ -102,11 +102,14 @@ static int ask_once(Manager *manager, const Query *query, sd_bus_error *error, s
     int r;
 
     if (!manager->bus && ((r = sd_bus_new(&manager->bus)) < 0 ||
-                          (r = sd_bus_set_address(manager->bus, "unix:path=/run/systemd/private")) < 0 || (r = sd_bus_start(manager->bus)) < 0))
+                          (r = sd_bus_set_address(manager->bus, "unix:path=/run/systemd/private")) < 0 ||
+                          (r = sd_bus_start(manager->bus)) < 0))
         return r;
-    r = sd_bus_message_new_method_call(manager->bus, &message, DESTINATION, query->object, query->interface, query->member);
+    r = sd_bus_message_new_method_call(manager->bus, &message, DESTINATION, query->object, query->interface,
+                                       query->member);
     if (r >= 0)
-        r = query->units ? append_units(message, query->units, query->n_units) : sd_bus_message_append(message, "ss", query->words[0], query->words[1]);
+        r = query->units ? append_units(message, query->units, query->n_units)
+                         : sd_bus_message_append(message, "ss", query->words[0], query->words[1]);
     return r < 0 ? r : sd_bus_call(manager->bus, message, PATIENCE_USEC, error, ret);
 }
 
@@ -120,7 +123,8 @@ static int ask(Manager *manager, const Query *query, sd_bus_message **ret) {
         if (r >= 0)
             return 0;
         if (sd_bus_is_open(manager->bus) > 0 && r != -ECONNRESET && r != -ENOTCONN && r != -EPIPE)
-            return fail(sd_bus_error_has_name(&error, DESTINATION ".UnitExists") ? EEXIST : r, "%s", error.message ?: strerror(-r));
+            return fail(sd_bus_error_has_name(&error, DESTINATION ".UnitExists") ? EEXIST : r, "%s",
+                        error.message ?: strerror(-r));
 
         manager_close(manager);
         if (sd_booted() <= 0 || r == -EACCES || now_usec(CLOCK_MONOTONIC) > deadline)
@@ -130,18 +134,21 @@ static int ask(Manager *manager, const Query *query, sd_bus_message **ret) {
     }
 }
 
-static int get_property(Manager *manager, const char *unit, const char *interface, const char *name, uint64_t *ret_number, char **ret_string) {
+static int get_property(Manager *manager, const char *unit, const char *interface, const char *name,
+                        uint64_t *ret_number, char **ret_string) {
     AUTO_FREE char *path = NULL, *full = xasprintf(DESTINATION ".%s", interface);
     AUTO_MESSAGE *reply = NULL;
     const char *text = "";
 
     if (unit && sd_bus_path_encode(OBJECT "/unit", unit, &path) < 0)
         must(NULL);
-    int r = ask(manager, &(Query){path ?: OBJECT, "org.freedesktop.DBus.Properties", "Get", {full, name}}, &reply);
+    int r = ask(manager, &(Query){path ?: OBJECT, "org.freedesktop.DBus.Properties", "Get", {full, name}},
+                &reply);
     if (r < 0)
         return r == -EHOSTDOWN ? r : fail_context(r, "cannot ask systemd for %s", name);
 
-    r = ret_number ? sd_bus_message_read(reply, "v", "t", ret_number) : sd_bus_message_read(reply, "v", "s", &text);
+    r = ret_number ? sd_bus_message_read(reply, "v", "t", ret_number)
+                   : sd_bus_message_read(reply, "v", "s", &text);
     if (r <= 0)
         return fail(EBADMSG, "systemd's %s is of an unexpected type", name);
     if (!ret_number)
@@ -149,11 +156,13 @@ static int get_property(Manager *manager, const char *unit, const char *interfac
     return 0;
 }
 
-int manager_get_number(Manager *manager, const char *unit, const char *interface, const char *name, uint64_t *ret) {
+int manager_get_number(Manager *manager, const char *unit, const char *interface, const char *name,
+                       uint64_t *ret) {
     return get_property(manager, unit, interface, name, ret, NULL);
 }
 
-int manager_get_string(Manager *manager, const char *unit, const char *interface, const char *name, char **ret) {
+int manager_get_string(Manager *manager, const char *unit, const char *interface, const char *name,
+                       char **ret) {
     return get_property(manager, unit, interface, name, NULL, ret);
 }
 
@@ -168,7 +177,10 @@ int manager_get_version(Manager *manager, unsigned *ret) {
 }
 
 int manager_start(Manager *manager, Unit *const *units, size_t count) {
-    int r = ask(manager, &(Query){OBJECT, DESTINATION ".Manager", "StartTransientUnit", .units = units, .n_units = count}, NULL);
+    int r =
+        ask(manager,
+            &(Query){OBJECT, DESTINATION ".Manager", "StartTransientUnit", .units = units, .n_units = count},
+            NULL);
     return r < 0 ? fail_context(r, "systemd did not start %s", units[0]->name) : 0;
 }
 

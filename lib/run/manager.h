@@ -26,8 +26,10 @@ int manager_start(Manager *manager, Unit *const *units, size_t count);
 int manager_stop(Manager *manager, const char *unit);
 
 /* `interface` is "Unit" or "Service". */
-int manager_get_number(Manager *manager, const char *unit, const char *interface, const char *name, uint64_t *ret);
-int manager_get_string(Manager *manager, const char *unit, const char *interface, const char *name, char **ret);
+int manager_get_number(Manager *manager, const char *unit, const char *interface, const char *name,
+                       uint64_t *ret);
+int manager_get_string(Manager *manager, const char *unit, const char *interface, const char *name,
+                       char **ret);
 
 /* Returns 1 with the name of the run's unit, or 0 if there is none or its name is another run's by now. */
 int manager_find_run(Manager *manager, const json_t *record, char **ret_unit);

@@ -23,11 +23,14 @@ def main():
     for power in range(-3, 8):
         x = MIDDLE + PER_DOUBLING * power
         label = f"1/{2 ** -power}" if power < 0 else f"{2 ** power}×"
-        parts.append(f'<path d="M{x} 30V{bottom}" stroke="#ddd"/><text x="{x}" y="22" text-anchor="middle">{label}</text>')
+        parts.append(f'<path d="M{x} 30V{bottom}" stroke="#ddd"/><text x="{x}" y="22" '
+                     f'text-anchor="middle">{label}</text>')
     for index, (title, ratio, sign, target, verdict) in enumerate(rows):
         y, end = 40 + HEIGHT * index, position(ratio, sign)
-        parts.append(f'<text x="{LEFT}" y="{y + 11}" text-anchor="end">{html.escape(title.replace("`", ""))}</text>'
-                     f'<path d="M{MIDDLE} {y + 7}H{end:.0f}" stroke-width="12" stroke="{"#2a7ab0" if verdict == "met" else "#d9822b"}"/>'
+        parts.append(f'<text x="{LEFT}" y="{y + 11}" '
+                     f'text-anchor="end">{html.escape(title.replace("`", ""))}</text>'
+                     f'<path d="M{MIDDLE} {y + 7}H{end:.0f}" stroke-width="12" '
+                     f'stroke="{"#2a7ab0" if verdict == "met" else "#d9822b"}"/>'
                      f'<path d="M{position(target, sign):.0f} {y - 2}v18" stroke="black" stroke-width="2"/>')
     parts.append(f'<text x="970" y="{bottom + 20}" text-anchor="end">Times better than the peer. '
                  'The mark is the target: blue has met it, orange has not.</text></svg>')

@@ -22,8 +22,10 @@ def verbs(report, title, name):
     ]:
         invocation = output("unitbox", "status", name, **TESTER).split("Invocation: ")[1].split()[0]
         by_root = [invocation if word == name else word for word in ours]
-        root, brokered, peer = in_turns(10, timed("unitbox", *by_root), timed("unitbox", *ours, **TESTER), timed(*theirs))
-        report.ratio(f"`{ours[0]}` {title}, to `{' '.join(theirs[:2 if theirs[0] != 'journalctl' else 1])}`", root, peer)
+        root, brokered, peer = in_turns(10, timed("unitbox", *by_root), timed("unitbox", *ours, **TESTER),
+                                        timed(*theirs))
+        report.ratio(f"`{ours[0]}` {title}, to "
+                     f"`{' '.join(theirs[:2 if theirs[0] != 'journalctl' else 1])}`", root, peer)
         if ours[0] != "check":
             report.ratio(f"`{ours[0]}` {title}, through the broker, to the same", brokered, peer)
 
@@ -55,12 +57,15 @@ def measure(report):
         for _ in range(RUNS):
             time.sleep(0.1 if not SAMPLE <= len(seconds) < RUNS - SAMPLE else 0)
             start = time.perf_counter()
-            processes.append(stack.enter_context(alive(*run, "--workspace", place.workspace, "sh", "-c", "echo ready; cat")))
+            processes.append(stack.enter_context(alive(*run, "--workspace", place.workspace, "sh", "-c",
+                                                       "echo ready; cat")))
             seconds.append(time.perf_counter() - start)
-        report.ratio(f"The last starts of {RUNS} runs alive at once, to the first", seconds[-SAMPLE:], seconds[:SAMPLE], at_most=1.5)
+        report.ratio(f"The last starts of {RUNS} runs alive at once, to the first", seconds[-SAMPLE:],
+                     seconds[:SAMPLE], at_most=1.5)
         verbs(report, f"among {RUNS} runs", "watched")
 
         for process in processes:
             process.stdin.close()
-        report.figure(f"Failures when all {RUNS} end at once", sum(process.wait(300) != 0 for process in processes), "runs", at_most=0)
+        report.figure(f"Failures when all {RUNS} end at once",
+                      sum(process.wait(300) != 0 for process in processes), "runs", at_most=0)
     subprocess.run(["systemctl", "stop", "unitbox-broker.service"], check=True)

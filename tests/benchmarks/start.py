@@ -16,9 +16,12 @@ HARDENED = ["systemd-run", "--quiet", "--pipe", "--wait", "--collect"] + [f"-p{s
     "ProtectKernelTunables=yes", "ProtectControlGroups=yes", "RestrictNamespaces=yes",
     "CapabilityBoundingSet=", "MemoryMax=4G", "TasksMax=1024")]
 USR = "--ro-bind /usr /usr --symlink usr/lib /lib --symlink usr/lib64 /lib64".split()
-BUBBLEWRAP = ["bwrap", "--unshare-all", "--new-session", *USR, *"--proc /proc --dev /dev --tmpfs /tmp".split()]
-PODMAN = ("podman --log-level error --runtime runc --cgroup-manager cgroupfs --storage-driver vfs run --rm --network none "
-          "--pids-limit 0 --ulimit nofile=1024:1024 --ulimit nproc=1024:1024 -v /usr:/usr:ro --rootfs").split()
+BUBBLEWRAP = ["bwrap", "--unshare-all", "--new-session", *USR,
+              *"--proc /proc --dev /dev --tmpfs /tmp".split()]
+PODMAN = ("podman --log-level error --runtime runc --cgroup-manager cgroupfs --storage-driver vfs run --rm "
+          "--network none "
+          "--pids-limit 0 --ulimit nofile=1024:1024 --ulimit nproc=1024:1024 "
+          "-v /usr:/usr:ro --rootfs").split()
 CALL = 'curl -fsS -o /dev/null -H "Authorization: Bearer $KEY" https://api.test/v1/thing && echo ready'
 PAUSE = 0.15
 
@@ -40,10 +43,12 @@ def cold(report, place):
         (rootfs / name).symlink_to(f"usr/{name}")
 
     title = "Cold start and exit, with a workspace and a host"
-    ours, hardened, brokered = in_turns(60, timed(*run), timed(*HARDENED, "true"), timed(*run, cwd="/", **TESTER), pause=PAUSE)
+    ours, hardened, brokered = in_turns(60, timed(*run), timed(*HARDENED, "true"),
+                                        timed(*run, cwd="/", **TESTER), pause=PAUSE)
     report.ratio(f"{title}, to hardened `systemd-run`", ours, hardened, at_most=0.75)
     report.ratio("The same through the broker, to root", brokered, ours, at_most=1.1)
-    ours, srt, podman = in_turns(10, timed(*run), timed(*place.srt(False), "true"), timed(*PODMAN, rootfs, "/bin/true"), pause=PAUSE)
+    ours, srt, podman = in_turns(10, timed(*run), timed(*place.srt(False), "true"),
+                                 timed(*PODMAN, rootfs, "/bin/true"), pause=PAUSE)
     report.ratio(f"{title}, to srt", ours, srt, at_most=0.125)
     report.ratio(f"{title}, to podman without a network", ours, podman)
 
@@ -51,17 +56,21 @@ def cold(report, place):
 def warm(report, place):
     run = place.policy("warm", "Pool=2\n" + place.host)
     ours, bare, with_workspace, bound, reply = in_turns(
-        30, timed(*run, "true"), timed(*BUBBLEWRAP, "true"), timed(*run, "--workspace", place.workspace, "true"),
-        timed(*BUBBLEWRAP, "--bind", place.workspace, place.workspace, "true"), until_first_line(*run, "echo", "ready"), pause=PAUSE)
+        30, timed(*run, "true"), timed(*BUBBLEWRAP, "true"),
+        timed(*run, "--workspace", place.workspace, "true"),
+        timed(*BUBBLEWRAP, "--bind", place.workspace, place.workspace, "true"),
+        until_first_line(*run, "echo", "ready"), pause=PAUSE)
     report.ratio("Warm start and exit, to bubblewrap", ours, bare, at_most=0.5)
     report.ratio("The same with a workspace", with_workspace, bound, at_most=1)
     report.ratio("Warm start until the command's first output, to bubblewrap's start and exit", reply, bare)
 
 
 def first_reply(report, place):
-    ours, pooled = (until_first_line(*place.policy(name, text + place.credential), "--workspace", place.workspace, "sh", "-c", CALL)
+    ours, pooled = (until_first_line(*place.policy(name, text + place.credential), "--workspace",
+                                     place.workspace, "sh", "-c", CALL)
                     for name, text in (("reply", ""), ("warm-reply", "Pool=2\n")))
-    ours, pooled, srt = in_turns(10, ours, pooled, until_first_line(*place.srt(True), "-c", CALL), pause=2 * PAUSE)
+    ours, pooled, srt = in_turns(10, ours, pooled, until_first_line(*place.srt(True), "-c", CALL),
+                                 pause=2 * PAUSE)
     report.ratio("Cold start until the first reply with a credential, to srt", ours, srt, at_most=0.25)
     report.ratio("The same from a pool", pooled, srt)
 
@@ -85,7 +94,8 @@ def memory(report, place):
     def ours(count):
         with contextlib.ExitStack() as stack:
             run = place.policy("idle", place.credential)
-            pids = [stack.enter_context(alive(*run, "-u", f"idle-{n}", "sh", "-c", f"{CALL}; cat")).pid for n in range(count)]
+            pids = [stack.enter_context(alive(*run, "-u", f"idle-{n}", "sh", "-c", f"{CALL}; cat")).pid
+                    for n in range(count)]
             time.sleep(1.5)
             for group in Path("/sys/fs/cgroup/unitbox.slice").glob("**/unitbox-*-idle-*.service"):
                 pids += (group / "cgroup.procs").read_text().split()
@@ -93,7 +103,8 @@ def memory(report, place):
 
     def srt(count):
         with contextlib.ExitStack() as stack:
-            pids = [stack.enter_context(alive(*place.srt(True), "-c", f"{CALL}; cat")).pid for _ in range(count)]
+            pids = [stack.enter_context(alive(*place.srt(True), "-c", f"{CALL}; cat")).pid
+                    for _ in range(count)]
             time.sleep(1.5)
             return proportional_megabytes(member for pid in pids for member in family(pid)) / count
 

@@ -16,7 +16,8 @@ SERVER, TOKEN = "127.1.0.3", "the-real-token-of-the-benchmark"
 POLICIES = Path("/etc/unitbox/policies")
 TESTER = {"user": "tester", "group": "tester", "extra_groups": []}
 GUARD = f"""keepalive_requests 1000000;
-    location /v1/ {{ if ($http_authorization != "Bearer {TOKEN}") {{ return 401; }} return 200 {"." * 1024}; }}"""
+    location /v1/ {{ if ($http_authorization != "Bearer {TOKEN}") {{ return 401; }}
+        return 200 {"." * 1024}; }}"""
 
 
 class World:
@@ -43,11 +44,13 @@ class World:
                     "filesystem": {"denyRead": [], "allowWrite": [str(self.workspace)], "denyWrite": []}}
         if credential:
             settings["network"]["tlsTerminate"] = {}
-            settings["credentials"] = {"envVars": [{"name": "KEY", "mode": "mask", "injectHosts": ["api.test"]}]}
+            settings["credentials"] = {"envVars": [{"name": "KEY", "mode": "mask",
+                                                    "injectHosts": ["api.test"]}]}
         path = self.root / f"srt-{credential}.json"
         path.write_text(json.dumps(settings))
         trust = [f"NODE_EXTRA_CA_CERTS={self.ca.path}"] if credential else []
-        return ["env", "-C", self.workspace, f"KEY={TOKEN}", *trust, "/opt/npm-bench/bin/srt", "--settings", path]
+        return ["env", "-C", self.workspace, f"KEY={TOKEN}", *trust, "/opt/npm-bench/bin/srt", "--settings",
+                path]
 
 
 @contextlib.contextmanager
@@ -58,7 +61,8 @@ def world():
         made = World(Path(folder))
         stack.callback(hosts.write_text, hosts.read_text())
         hosts.write_text(f"{hosts.read_text()}{SERVER} api.test\n")
-        stack.callback(output, "sh", "-c", f"rm -f {POLICIES}/bench-*; systemctl restart unitbox-broker.service")
+        stack.callback(output, "sh", "-c",
+                       f"rm -f {POLICIES}/bench-*; systemctl restart unitbox-broker.service")
         output("systemctl", "start", "unitbox-broker.socket")
         stack.enter_context(nginx(made.root, made.ca.issue("api.test"), SERVER, settings=GUARD))
         yield made

@@ -107,7 +107,8 @@ def test_entries_that_another_user_made_up_are_ignored(unitbox, journal, run_nam
     # journald cannot tell the unit of a sender that is gone before it looks.
     output("systemctl", "kill", "-sSTOP", "systemd-journald")
     try:
-        output("systemd-run", "-qP", "-pDynamicUser=yes", "logger", "--journald", input=fields + "from a ghost")
+        output("systemd-run", "-qP", "-pDynamicUser=yes", "logger", "--journald",
+               input=fields + "from a ghost")
     finally:
         output("systemctl", "kill", "-sCONT", "systemd-journald")
     output("logger", "--journald", input=fields + "from root\033[2J")

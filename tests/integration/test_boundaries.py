@@ -27,9 +27,11 @@ def test_view_holds_nothing_else_of_the_host(unitbox, secret, folder, write_file
     seen = json.loads(python(unitbox, """
         import json, os
         print(json.dumps({path: sorted(os.listdir(path)) for path in (
-            "/", "/etc", "/home", "/home/agent", "/run", "/tmp", "/var", "/var/tmp", "/dev", "/dev/shm", "/sys")}))
+            "/", "/etc", "/home", "/home/agent", "/run", "/tmp", "/var", "/var/tmp",
+            "/dev", "/dev/shm", "/sys")}))
     """))
-    assert set(seen.pop("/")) <= set("bin dev etc home lib lib32 lib64 libx32 proc run sbin sys tmp usr var".split())
+    assert set(
+        seen.pop("/")) <= set("bin dev etc home lib lib32 lib64 libx32 proc run sbin sys tmp usr var".split())
     assert not {"credstore", "world-readable", "shadow", "unitbox", "machine-id"} & set(seen.pop("/etc"))
     assert not [name for name in seen.pop("/dev") if re.match("loop|kmsg|mem|[sv]d|console", name)]
     assert seen == {"/home": ["agent"], "/home/agent": [], "/run": [], "/tmp": [], "/var": ["tmp"],
@@ -50,7 +52,8 @@ def test_only_its_own_places_are_writable(unitbox, folder):
 
 def test_other_runs_and_foreign_processes_are_invisible(unitbox, run_name):
     other = start_ready(unitbox, "-u", run_name, "sh", "-c",
-                        "touch ~/mine /tmp/mine /dev/shm/mine; ipcmk -M 4096 -p 666 >/dev/null; ipcs -m | grep -q 666 "
+                        "touch ~/mine /tmp/mine /dev/shm/mine; ipcmk -M 4096 -p 666 >/dev/null; ipcs -m | "
+                        "grep -q 666 "
                         "&& echo ready; cat")
     pid = unit_property(run_name, "MainPID")
     result = unitbox("run", "sh", "-c", f"""
@@ -77,7 +80,8 @@ def test_no_socket_or_pipe_of_the_hosts_is_reachable(unitbox, folder):
         import os, socket
         own = socket.socket(socket.AF_UNIX); own.bind("/tmp/own"); own.listen()
         for path in ["/tmp/own", *{paths!r}, "/run/dbus/system_bus_socket", "/run/systemd/private",
-                     "/run/systemd/journal/stdout", "/run/systemd/journal/socket", "/run/systemd/notify", "/dev/log"]:
+                     "/run/systemd/journal/stdout", "/run/systemd/journal/socket",
+                     "/run/systemd/notify", "/dev/log"]:
             for kind in socket.SOCK_STREAM, socket.SOCK_DGRAM:
                 if socket.socket(socket.AF_UNIX, kind).connect_ex(path) == 0:
                     print(path)
@@ -139,11 +143,13 @@ def test_filter_answers_so_that_programs_fall_back(unitbox):
 def test_policy_changes_the_filter(unitbox):
     code = CALLS + "    print(call(101, 12345, 0, 0, 0), call(63, ctypes.create_string_buffer(999)))"
     assert python(unitbox, code) == "ENOSYS ok\n"
-    assert python(unitbox, code, "-p", "SystemCallFilter=@debug", "-p", "SystemCallFilter=~uname") == "ESRCH ENOSYS\n"
+    assert python(unitbox, code, "-p", "SystemCallFilter=@debug", "-p",
+                  "SystemCallFilter=~uname") == "ESRCH ENOSYS\n"
 
 
 def test_agent_has_no_privileges(unitbox):
-    fields = dict(line.split(":\t") for line in unitbox("run", "cat", "/proc/self/status").stdout.splitlines())
+    fields = dict(line.split(":\t")
+                  for line in unitbox("run", "cat", "/proc/self/status").stdout.splitlines())
     assert int(fields["Uid"].split()[0]) in range(61184, 65520)
     assert [int(fields[name], 16) for name in ("CapEff", "CapBnd", "NoNewPrivs", "Seccomp")] == [0, 0, 1, 2]
 
@@ -157,7 +163,8 @@ def test_nested_sandbox_needs_its_key(unitbox):
 
 
 def exposure(unit):
-    return float(re.search(r"exposure level for \S+: ([\d.]+)", output("systemd-analyze", "security", unit))[1])
+    return float(re.search(r"exposure level for \S+: ([\d.]+)",
+                           output("systemd-analyze", "security", unit))[1])
 
 
 def test_unit_is_what_it_claims(unitbox, run_name):
@@ -184,7 +191,8 @@ def test_unit_is_what_it_claims(unitbox, run_name):
     ("Slice=system.slice", "unitbox.slice"),
     ("BindPaths=/absent", "could not set it up"),
 ])
-def test_boundary_that_does_not_hold_keeps_the_command_from_starting(unitbox, run_name, write_file, setting, cause):
+def test_boundary_that_does_not_hold_keeps_the_command_from_starting(unitbox, run_name, write_file, setting,
+                                                                     cause):
     """A drop-in takes the setting away, as systemd does by itself where the kernel lacks it."""
     write_file(f"/run/systemd/system/unitbox-run-{run_name}.service.d/a.conf", f"[Service]\n{setting}\n")
     result = unitbox("run", "-u", run_name, "echo", "started")

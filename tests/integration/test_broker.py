@@ -57,19 +57,22 @@ def exchange(data):
 
 
 def message(method, more=False, **parameters):
-    return json.dumps({"method": f"io.unitbox.Broker.{method}", "parameters": parameters, "more": more}).encode() + b"\0"
+    return json.dumps({"method": f"io.unitbox.Broker.{method}", "parameters": parameters,
+                       "more": more}).encode() + b"\0"
 
 
 @pytest.mark.everywhere
 def test_ordinary_user_runs_reviews_and_applies(unitbox, shared, workspace, run_name, journal):
-    result = unitbox("run", *shared, "-u", run_name, "-d", "-E", "A=\udcff", "sh", "-c", 'cat >made; printf %s "$A" | od -An -tx1; exit 3',
+    result = unitbox("run", *shared, "-u", run_name, "-d", "-E", "A=\udcff", "sh", "-c",
+                     'cat >made; printf %s "$A" | od -An -tx1; exit 3',
                      input="text\n", user="tester", cwd=workspace)
     assert (result.status, result.stdout) == (3, " ff\n")
     assert run_name in unitbox("list", user="tester").stdout and run_name in unitbox("list").stdout
     assert "+text" in unitbox("diff", run_name, user="tester").stdout
     assert unitbox("apply", run_name, user="tester").status == 0
     assert ((workspace / "made").read_text(), (workspace / "made").owner()) == ("text\n", "tester")
-    events = [json.loads(line) for line in unitbox("audit", "--json", run_name, user="tester").stdout.splitlines()]
+    events = [json.loads(line)
+              for line in unitbox("audit", "--json", run_name, user="tester").stdout.splitlines()]
     assert events[0]["UNITBOX_CALLER"] == output("id", "-u", "tester").strip()
     assert [entry["UNITBOX_CALLER"] for entry in journal(run_name, "apply")] == [events[0]["UNITBOX_CALLER"]]
 
@@ -89,7 +92,8 @@ def test_ordinary_user_gets_a_credential_that_it_cannot_read(unitbox, policy, se
         Allow=GET api.test
     """)
     path.chmod(0o600)
-    result = unitbox("run", "--policy", path.stem, "sh", "-c", 'env; curl -fsS -H "Authorization: Bearer $KEY" https://api.test/', user="tester")
+    result = unitbox("run", "--policy", path.stem, "sh", "-c",
+                     'env; curl -fsS -H "Authorization: Bearer $KEY" https://api.test/', user="tester")
     assert result.status == 0 and key not in result.stdout
     assert [request.headers["Authorization"] for request in server.requests] == [f"Bearer {key}"]
 
@@ -113,12 +117,14 @@ def test_only_a_policy_that_names_the_caller_starts(unitbox, policy, shared, wri
 
 def test_properties_only_tighten(unitbox, policy):
     name = policy("[Policy]\nAllowUsers=tester\n[Filesystem]\nChanges=discard\n" + LIMITS +
-                  "MemoryMax=1G\nTasksMax=100\nCPUQuota=50%\nAllowedCPUs=0-1\nIOReadBandwidthMax=1M\nIOWriteBandwidthMax=1M\n").stem
+                  "MemoryMax=1G\nTasksMax=100\nCPUQuota=50%\nAllowedCPUs=0-1\n"
+                  "IOReadBandwidthMax=1M\nIOWriteBandwidthMax=1M\n").stem
     sections = {}
     for line in output("sh", "-c", "cat /src/lib/policy/*.c").splitlines():
         if line.startswith('    {"') and "key_" in line:
             sections[line.split('"')[1]] = None
-    limits = "MemoryMax TasksMax ScratchMax RuntimeMaxSec CPUQuota AllowedCPUs IOReadBandwidthMax IOWriteBandwidthMax UploadMax".split()
+    limits = ("MemoryMax TasksMax ScratchMax RuntimeMaxSec CPUQuota AllowedCPUs IOReadBandwidthMax "
+              "IOWriteBandwidthMax UploadMax").split()
     assert {"Allow", "Include", "ReadOnly", "AllowUsers", *limits} <= set(sections)
 
     def attempt(*options):
@@ -127,31 +133,39 @@ def test_properties_only_tighten(unitbox, policy):
     for key in set(sections) - {"Deny", "Hide", "Changes", *limits}:
         assert "only root may set that" in attempt("-p", f" {key} =x").stderr, key
     wider = [f"{key}=" for key in limits] + [f"{key}=infinity" for key in limits if key != "AllowedCPUs"]
-    for setting in wider + ["MemoryMax=1025M", "AllowedCPUs=1-2", "Changes=keep", "Changes=apply", "Changes="]:
+    for setting in wider + ["MemoryMax=1025M", "AllowedCPUs=1-2", "Changes=keep", "Changes=apply",
+                            "Changes="]:
         assert "only root may" in attempt("-p", setting).stderr, setting
-    for options in ["--changes", "keep"], ["-p", "Deny="], ["-p", "Hide="], ["-p", "Deny=a.test\nAllow=b.test"]:
+    for options in ["--changes", "keep"], ["-p", "Deny="], ["-p", "Hide="], ["-p",
+                                                                             "Deny=a.test\nAllow=b.test"]:
         assert attempt(*options).status == 125
-    tight = attempt("-pMemoryMax=64M", "-pAllowedCPUs=1", "-pUploadMax=0", "-pDeny=a.test", "-pHide=.env", "--changes=discard")
+    tight = attempt("-pMemoryMax=64M", "-pAllowedCPUs=1", "-pUploadMax=0", "-pDeny=a.test", "-pHide=.env",
+                    "--changes=discard")
     assert tight.status == 0 and f"MemoryMax={64 << 20}" in tight.stdout
 
 
 def test_another_users_run_does_not_exist(unitbox, shared, workspace, run_name):
-    unitbox("run", *shared, "-u", f"{run_name}-kept", "--workspace", workspace, "touch", "made", user="tester")
+    unitbox("run", *shared, "-u", f"{run_name}-kept", "--workspace", workspace, "touch", "made",
+            user="tester")
     alive = start_ready(unitbox, *shared, "-u", run_name, *WAITING, user="tester")
     records = json.loads(unitbox("list", "--json", user="tester").stdout)
-    names = [name for record in records for name in (record["run"], record["invocation"]) if run_name in record["run"]]
+    names = [name for record in records for name in (record["run"], record["invocation"])
+             if run_name in record["run"]]
     assert len(names) == 4
 
     for name in names:
-        for verb in ["status"], ["wait"], ["stop"], ["audit"], ["diff"], ["apply"], ["discard"], ["run", *shared, "--continue"]:
+        for verb in ["status"], ["wait"], ["stop"], ["audit"], ["diff"], ["apply"], ["discard"], \
+                ["run", *shared, "--continue"]:
             result = unitbox(*verb, name, *["true"][:verb[0] == "run"], user="neighbour")
             assert result.status != 0 and "no run named" in result.stderr and not result.stdout, verb
-    assert run_name not in unitbox("list", "--all", user="neighbour").stdout + unitbox("audit", user="neighbour").stdout
+    assert run_name not in unitbox("list", "--all",
+                                   user="neighbour").stdout + unitbox("audit", user="neighbour").stdout
     assert "in use" in unitbox("run", *shared, "-u", run_name, "true", user="neighbour").stderr
     assert run_name in unitbox("audit", user="tester").stdout
 
     assert [unitbox(verb, name, user="tester").status for verb, name in [
-        ("status", run_name), ("stop", run_name), ("diff", f"{run_name}-kept"), ("discard", f"{run_name}-kept")]] == [0] * 4
+        ("status", run_name), ("stop", run_name), ("diff", f"{run_name}-kept"),
+        ("discard", f"{run_name}-kept")]] == [0] * 4
     assert alive.wait(30) == 143
     assert unitbox("run", *shared, "-u", run_name, "true", user="neighbour").status == 0
     assert [unitbox("wait", run_name, user=user).status for user in ("tester", "neighbour")] == [143, 0]
@@ -161,13 +175,15 @@ def test_caches_are_the_callers_own(unitbox, policy):
     name = policy("[Policy]\nAllowUsers=tester neighbour\n[Cache tools]\nPath=~/c\nAccess=write\n").stem
     unitbox("run", "--policy", name, "sh", "-c", "echo kept >~/c/a", user="tester")
     assert unitbox("cache", "clear", "--all", "--json", user="neighbour").stdout == "[]\n"
-    assert [unitbox("run", "--policy", name, "cat", "c/a", user=user).stdout for user in ("tester", "neighbour")] == ["kept\n", ""]
+    assert [unitbox("run", "--policy", name, "cat", "c/a", user=user).stdout
+            for user in ("tester", "neighbour")] == ["kept\n", ""]
     assert unitbox("cache", "clear", "tools", user="tester").stdout == "Cleared 1 cache.\n"
     assert "needs root" in unitbox("image", "remove", "any", user="tester").stderr
 
 
 def test_workspace_must_be_the_callers_own(unitbox, shared, workspace, folder):
-    assert "belongs to another user" in unitbox("run", *shared, "--workspace", workspace, "true", user="neighbour").stderr
+    assert "belongs to another user" in unitbox("run", *shared, "--workspace", workspace, "true",
+                                                user="neighbour").stderr
     folder.chmod(0o700)
     reply, = exchange(message("Start", policy=shared[1], command=["true"], workspace=str(workspace)))
     assert reply["error"].endswith(".Refused") and "Permission denied" in reply["parameters"]["message"]
@@ -176,7 +192,8 @@ def test_workspace_must_be_the_callers_own(unitbox, shared, workspace, folder):
 
 
 def test_caller_reads_and_writes_no_more_than_it_could_itself(unitbox, shared, workspace, run_name):
-    output("sh", "-c", "echo roots-secret >roots; chmod 600 roots; echo groups-secret >groups; chmod 640 groups; "
+    output("sh", "-c",
+           "echo roots-secret >roots; chmod 600 roots; echo groups-secret >groups; chmod 640 groups; "
            "chgrp neighbour . groups; mkdir later; chown tester: later", cwd=workspace)
     result = unitbox("run", *shared, "-u", run_name, "--workspace", workspace, "sh", "-c",
                      "cat roots groups; mv roots moved; mv groups moved-too; touch later/made", user="tester")
@@ -186,20 +203,24 @@ def test_caller_reads_and_writes_no_more_than_it_could_itself(unitbox, shared, w
     assert unitbox("apply", "--force", run_name, "later", user="tester").status != 0
     assert not (workspace / "later/made").exists()
     shutil.chown(workspace / "later", "tester", "tester")
-    assert unitbox("apply", "--force", run_name, user="tester").status == 0 and (workspace / "later/made").exists()
-    assert "secret" not in subprocess.run(["grep", "-rs", ".", workspace], user="tester", group="tester", extra_groups=[],
+    assert unitbox("apply", "--force", run_name, user="tester").status == 0
+    assert (workspace / "later/made").exists()
+    assert "secret" not in subprocess.run(["grep", "-rs", ".", workspace], user="tester", group="tester",
+                                          extra_groups=[],
                                           capture_output=True, text=True).stdout
 
 
 def test_changes_are_applied_at_the_end_as_the_caller(unitbox, shared, workspace):
-    result = unitbox("run", *shared, "--workspace", workspace, "--changes", "apply", "touch", "made", user="tester")
+    result = unitbox("run", *shared, "--workspace", workspace, "--changes", "apply", "touch", "made",
+                     user="tester")
     assert (result.status, (workspace / "made").owner()) == (0, "tester")
 
 
 def test_limits_on_runs_and_kept_changes(unitbox, shared, workspace, write_file, run_name):
     for record in json.loads(unitbox("list", "--json", user="tester").stdout):
         unitbox("discard", record["invocation"])
-    write_file("/etc/unitbox/broker.conf", "[Caller neighbour]\nRunsMax=1\n[Callers]\nRunsMax=2\nKeptMax=2M\n")
+    write_file("/etc/unitbox/broker.conf",
+               "[Caller neighbour]\nRunsMax=1\n[Callers]\nRunsMax=2\nKeptMax=2M\n")
     for user, most in ("tester", 2), ("neighbour", 1):
         racers = [unitbox.start("run", *shared, *WAITING, user=user) for _ in range(5)]
         assert sum(racer.stdout.readline() == "ready\n" for racer in racers) == most
@@ -217,20 +238,23 @@ def test_limits_on_runs_and_kept_changes(unitbox, shared, workspace, write_file,
 
 
 def test_broker_can_go_away_during_a_run(unitbox, shared, run_name):
-    process = start_ready(unitbox, *shared, "-u", run_name, "sh", "-c", "echo ready; cat; exit 6", user="tester")
+    process = start_ready(unitbox, *shared, "-u", run_name, "sh", "-c", "echo ready; cat; exit 6",
+                          user="tester")
     waiter = unitbox.start("wait", run_name, user="tester")
     wait_until(lambda: len(output("pgrep", "-f", "/unitbox-broker$").split()) == 3)
     output("systemctl", "restart", "unitbox-broker.service")
     output("systemctl", "stop", "unitbox-broker.socket")
     try:
         assert "unitbox-broker.socket" in unitbox("list", user="tester").stderr
-        assert (process.communicate("still here\n")[0], process.returncode, waiter.wait(30)) == ("still here\n", 6, 6)
+        assert (process.communicate("still here\n")[0], process.returncode,
+                waiter.wait(30)) == ("still here\n", 6, 6)
     finally:
         output("systemctl", "start", "unitbox-broker.socket")
 
 
 def test_killed_caller_stops_its_run_and_a_detached_one_lives(unitbox, shared, run_name):
-    start_ready(unitbox, *shared, "-u", run_name, "sh", "-c", "echo ready; exec sleep 100", user="tester").kill()
+    start_ready(unitbox, *shared, "-u", run_name, "sh", "-c", "echo ready; exec sleep 100",
+                user="tester").kill()
     assert unitbox("wait", run_name, user="tester").status == 143
     run = unitbox("run", *shared, "--detach", "sleep", "100", user="tester").stdout.strip()
     invocation = json.loads(unitbox("status", "--json", run, user="tester").stdout)["invocation"]
@@ -239,8 +263,10 @@ def test_killed_caller_stops_its_run_and_a_detached_one_lives(unitbox, shared, r
 
 def test_python_example(shared):
     def example(name):
-        return subprocess.run(["python3", "-", name, "sh", "-c", "echo out; echo err >&2; exit 4"], user="tester", cwd="/",
-                              input=open("/src/examples/varlink/run.py").read(), capture_output=True, text=True)
+        return subprocess.run(["python3", "-", name, "sh", "-c", "echo out; echo err >&2; exit 4"],
+                              user="tester", cwd="/",
+                              input=open("/src/examples/varlink/run.py").read(), capture_output=True,
+                              text=True)
 
     granted = example(shared[1])
     assert (granted.returncode, granted.stdout) == (4, "out\nerr\n")
@@ -254,18 +280,23 @@ def test_varlinkctl(unitbox, shared):
     for name in "io.unitbox.Broker", "org.varlink.service":
         output("varlinkctl", "validate-idl", f"/src/generators/broker/{name}.varlink")
     parameters = json.dumps({"policy": shared[1], "command": ["false"], "streams": "journal"})
-    reply = json.loads(output("varlinkctl", "call", SOCKET, "io.unitbox.Broker.Start", parameters, user="tester"))
+    reply = json.loads(output("varlinkctl", "call", SOCKET, "io.unitbox.Broker.Start", parameters,
+                              user="tester"))
     assert unitbox("wait", reply["run"]["run"], user="tester").status == 1
 
 
 def test_bad_calls_get_errors_and_the_connection_goes_on(shared):
     replies = exchange(b"".join([
-        message("Absent"), message("Status"), message("Status", run=1), message("List", al=True), message("Audit"),
+        message("Absent"), message("Status"), message("Status", run=1), message("List", al=True),
+        message("Audit"),
         message("Audit", more=True, directory="/var/log/journal"), message("Status", run="../0/x"),
-        message("Start", policy=shared[1], command=[]), message("Start", policy=shared[1], command=["00"], hex=True),
-        message("Start", policy=shared[1], command=["true"], workspace="srv"), message("Images"), b"{]\0", message("Images")]))
+        message("Start", policy=shared[1], command=[]),
+        message("Start", policy=shared[1], command=["00"], hex=True),
+        message("Start", policy=shared[1], command=["true"], workspace="srv"), message("Images"), b"{]\0",
+        message("Images")]))
     assert [reply.get("error", "").split(".")[-1] for reply in replies] == [
-        "MethodNotFound", "InvalidParameter", "InvalidParameter", "InvalidParameter", "ExpectedMore", "Refused",
+        "MethodNotFound", "InvalidParameter", "InvalidParameter", "InvalidParameter", "ExpectedMore",
+        "Refused",
         "NotFound", "Failed", "Failed", "Failed", "", "Failed"]
     assert "values" in exchange(message("List", x=[{}] * 5000))[0]["parameters"]["message"]
     assert "larger than 8M" in exchange(b" " * (9 << 20))[0]["parameters"]["message"]

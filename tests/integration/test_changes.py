@@ -377,4 +377,5 @@ def test_hooks_by_name_and_open_git_folders_are_withheld(unitbox, workspace, run
     assert "+shown" in unitbox("diff", run_name).stdout
     assert unitbox("apply", run_name).status == 0
     assert (os.listdir(workspace / "any"), (workspace / ".git").stat().st_mode & 0o22) == (["plain"], 0)
-    assert unitbox("apply", "--include-withheld", run_name).status == 0 and (workspace / "any/pre-push").exists()
+    assert unitbox("apply", "--include-withheld", run_name).status == 0
+    assert (workspace / "any/pre-push").exists()

@@ -182,7 +182,8 @@ def test_denial_of_part_of_an_address_covers_its_names(unitbox, serve, host, ca)
     try:
         host("own.test", "10.9.9.9")
         serve("own.test")
-        assert [unitbox("run", *granting(ca, "Allow=own.test", "AllowPrivate=10.9.9.9", f"Deny={address}/admin"),
+        assert [unitbox("run",
+                        *granting(ca, "Allow=own.test", "AllowPrivate=10.9.9.9", f"Deny={address}/admin"),
                         "curl", "-so/dev/null", "-w%{http_code}", "https://own.test/admin").stdout
                 for address in ("10.9.9.8", "10.9.9.9")] == ["200", "403"]
     finally:

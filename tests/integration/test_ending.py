@@ -103,7 +103,8 @@ def test_launcher_killed_at_any_moment_leaves_nothing(unitbox, workspace):
     wait_until(lambda: "running" not in unitbox("list").stdout)
     state = output("find", "/var/lib/unitbox", "/var/cache/unitbox", "/run/unitbox", "-type", "f").split()
     assert [path for path in state if not path.startswith((
-        "/run/unitbox/root/", "/var/lib/unitbox/records/", "/var/lib/unitbox/changes/", "/var/cache/unitbox/scratch-",
+        "/run/unitbox/root/", "/var/lib/unitbox/records/", "/var/lib/unitbox/changes/",
+        "/var/cache/unitbox/scratch-",
         "/var/lib/unitbox/images/", "/var/lib/unitbox/caches/"))] == []
 
 
@@ -118,7 +119,8 @@ def test_sweep_removes_old_records_unless_changes_wait(unitbox, run_name, worksp
     unitbox("run", "-u", f"{run_name}-new", "true")
     unitbox("run", "-u", f"{run_name}-kept", "--workspace", workspace, "touch", "file")
     for age in "old", "kept":
-        os.utime(f"/var/lib/unitbox/records/{status(unitbox, f'{run_name}-{age}')['invocation']}.json", (0, 0))
+        os.utime(f"/var/lib/unitbox/records/{status(unitbox, f'{run_name}-{age}')['invocation']}.json",
+                 (0, 0))
     output("systemctl", "start", "unitbox-sweep.service")
     assert [unitbox("status", f"{run_name}-{age}").status for age in ("old", "new", "kept")] == [1, 0, 0]
     assert " exit " in unitbox("audit", f"{run_name}-old").stdout

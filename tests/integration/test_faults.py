@@ -100,7 +100,8 @@ def test_sigkill_of_any_process_at_any_moment(unitbox, journal, world, workspace
         user = "tester" if victim == "unitbox-broker" or chance.random() < 0.3 else None
         output("systemctl", "reset-failed")
         output("systemctl", "start", "unitbox-broker.socket")
-        launcher = unitbox.start("run", "-u", run, "--policy", world.policy, "--workspace", workspace, "sh", "-c", WORK, user=user)
+        launcher = unitbox.start("run", "-u", run, "--policy", world.policy, "--workspace", workspace, "sh",
+                                 "-c", WORK, user=user)
         hits += kill_one(victim, run, launcher, chance)
         print(number, victim, user)
         causes[check_aftermath(unitbox, journal, world, run, user, launcher)] += 1
@@ -115,8 +116,10 @@ def test_runs_go_on_while_systemd_is_disturbed(unitbox, journal, world, workspac
     chance = random.Random(2)
     for number in range(30 if LONG else 2):
         runs = [f"{run_name}-{number}-{index}" for index in range(2)]
-        steady = start_ready(unitbox, "-u", runs[0], "--policy", world.policy, "sh", "-ec", f"{CALL} >/dev/null; echo ready; read go; {CALL}")
-        starting = unitbox.start("run", "-u", runs[1], "--policy", world.policy, "--workspace", workspace, "sh", "-c", WORK)
+        steady = start_ready(unitbox, "-u", runs[0], "--policy", world.policy, "sh", "-ec",
+                             f"{CALL} >/dev/null; echo ready; read go; {CALL}")
+        starting = unitbox.start("run", "-u", runs[1], "--policy", world.policy, "--workspace", workspace,
+                                 "sh", "-c", WORK)
         time.sleep(chance.random() * 0.3)
         output("systemctl", "reset-failed")
         output("systemctl", *fault.split())
@@ -163,7 +166,8 @@ def test_server_that_hangs(unitbox, serve, secret, credential, hanging):
     if hanging == "issuer" and not LONG:
         process.terminate()
         threading.Timer(0.5, released.set).start()
-    assert process.wait(120) == (124 if hanging == "upstream" else 125 if LONG else 143) and issuer.live() == []
+    assert process.wait(120) == (124 if hanging == "upstream" else 125 if LONG else 143)
+    assert issuer.live() == []
     released.set()
 
 
@@ -178,7 +182,8 @@ GREEDY = """
 
 @pytest.mark.controllers
 def test_greedy_run_is_held_and_a_neighbour_finishes(unitbox):
-    greedy = unitbox("run", "--detach", "-pMemoryMax=128M", "-pTasksMax=40", "-pScratchMax=32M", "-pCPUQuota=50%",
+    greedy = unitbox("run", "--detach", "-pMemoryMax=128M", "-pTasksMax=40", "-pScratchMax=32M",
+                     "-pCPUQuota=50%",
                      "-pRuntimeMaxSec=20", "sh", "-c", f"exec 2>/dev/null; {GREEDY}").stdout.strip()
     while status(unitbox, greedy)["state"] == "running":
         assert unitbox("run", "sh", "-c", "echo fine >a; cat a").stdout == "fine\n"
@@ -189,14 +194,17 @@ def test_greedy_run_is_held_and_a_neighbour_finishes(unitbox):
 
 @pytest.mark.clients
 @pytest.mark.parametrize("version", ["--h1 -c 8", "-c 2 -m 16"])
-def test_audit_counts_every_request_at_full_speed(unitbox, journal, credential, secret, ca, host, folder, run_name, version):
+def test_audit_counts_every_request_at_full_speed(unitbox, journal, credential, secret, ca, host, folder,
+                                                  run_name, version):
     count = 100_000 if LONG else 10_000
     secret("key")
     (folder / "small").write_text("x")
     path = credential("Type=static\nSecret=key\nVariable=KEY\nAllow=GET api.test")
-    with nginx(folder, ca.issue("api.test"), host("api.test"), settings=f"keepalive_requests 1000000; access_log {folder}/log combined buffer=64k;"):
+    with nginx(folder, ca.issue("api.test"), host("api.test"),
+               settings=f"keepalive_requests 1000000; access_log {folder}/log combined buffer=64k;"):
         result = unitbox("run", "-u", run_name, "--policy", path, "sh", "-c",
-                         f'h2load -n {count} {version} -H "Authorization: Bearer $KEY" https://api.test/small', timeout=120)
+                         f'h2load -n {count} {version} -H "Authorization: Bearer $KEY" '
+                         'https://api.test/small', timeout=120)
     assert f"{count} 2xx" in result.stdout and (folder / "log").read_text().count("GET /small") == count
     assert sum(int(entry.get("UNITBOX_COUNT", 1)) for entry in journal(run_name, "request")) == count
     assert unitbox("audit", run_name).stderr == ""
@@ -209,10 +217,12 @@ def holdings():
     return {
         "descriptors": sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids),
         "mounts": len(leftovers.mounts()),
-        "units": len(output("systemctl", "list-units", "--all", "--no-legend", "-tservice,socket").splitlines()),
+        "units": len(output("systemctl", "list-units", "--all", "--no-legend",
+                            "-tservice,socket").splitlines()),
         "users": len(os.listdir("/run/systemd/dynamic-uid")),
         "loop devices": len(leftovers.loop_devices()),
-        "files": len(output("find", "/run/unitbox", "/run/systemd/transient", "/run/systemd/units", "/tmp", "/var/tmp").splitlines()),
+        "files": len(output("find", "/run/unitbox", "/run/systemd/transient", "/run/systemd/units", "/tmp",
+                            "/var/tmp").splitlines()),
     }, sum(int(re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) for pid in pids)
 
 

@@ -82,7 +82,8 @@ def test_runs_cannot_fill_a_small_disk(unitbox, folder):
         # Something else takes the room that the run's image was counting on.
         late = start_ready(unitbox, "sh", "-c", "echo ready; read go; while :; do "
                            "head -c 1M /dev/zero >>~/a; sleep 0.02; done")
-        output("fallocate", "-l", shutil.disk_usage("/var/lib/unitbox").free - (900 << 20), "/var/lib/unitbox/other")
+        output("fallocate", "-l", shutil.disk_usage("/var/lib/unitbox").free - (900 << 20),
+               "/var/lib/unitbox/other")
         assert "disk was nearly full" in late.communicate("go\n")[1] and late.returncode == 125
 
         refused = unitbox("run", "true")

@@ -12,8 +12,10 @@ from support.tokens import CALL, OAUTH2, Issuer, form
 
 
 def waiting():
-    listing = output("systemctl", "list-units", "--plain", "--no-legend", "--state=start-post", "unitbox-run-*")
-    return {line.split()[0].removeprefix("unitbox-run-").removesuffix(".service") for line in listing.splitlines()}
+    listing = output("systemctl", "list-units", "--plain", "--no-legend", "--state=start-post",
+                     "unitbox-run-*")
+    return {line.split()[0].removeprefix("unitbox-run-").removesuffix(".service")
+            for line in listing.splitlines()}
 
 
 @pytest.fixture
@@ -36,7 +38,8 @@ def test_each_sandbox_serves_one_run_and_is_replaced(unitbox, pooled, workspace,
 
     (workspace / "given").write_text("late\n")
     script = "echo $UNITBOX_RUN; ls ~ /tmp | grep left; touch ~/left /tmp/left made; cat given"
-    outputs = [unitbox("run", "--policy", name, "--workspace", workspace, "--tenant", "acme", "sh", "-c", script,
+    outputs = [unitbox("run", "--policy", name, "--workspace", workspace, "--tenant", "acme", "sh", "-c",
+                       script,
                        user=user).stdout.split() for user in (None, "tester")]
     assert {run for run, _ in outputs} == ready and [text for _, text in outputs] == ["late"] * 2
     for run, _ in outputs:
@@ -58,14 +61,17 @@ def test_tokens_and_the_time_limit_begin_with_the_claim(unitbox, pooled, serve, 
     issuer = Issuer(secret("client"))
     server = serve("auth.test", issuer)
     serve("api.test", issuer.api)
-    name = pooled(f"[Limits]\nRuntimeMaxSec={2 * SLOWNESS}\n[Network]\nAllowPrivate=127.0.0.0/8\nTrustCA={ca.path}\n"
+    name = pooled(f"[Limits]\nRuntimeMaxSec={2 * SLOWNESS}\n"
+                  f"[Network]\nAllowPrivate=127.0.0.0/8\nTrustCA={ca.path}\n"
                   "[Credential main]\n" + OAUTH2.replace("Scope=read", "Scope=read:${TENANT}"))
     ready = waiting()
     time.sleep(2.2 * SLOWNESS)
     assert server.requests == []
 
-    run, reply = unitbox("run", "--policy", name, "--tenant", "acme", "sh", "-c", f"echo $UNITBOX_RUN; {CALL}").stdout.split()
-    assert (run in ready, reply, form(server.requests[0])["scope"], issuer.live()) == (True, "ok", "read:acme", [])
+    run, reply = unitbox("run", "--policy", name, "--tenant", "acme", "sh", "-c",
+                         f"echo $UNITBOX_RUN; {CALL}").stdout.split()
+    assert (run in ready, reply, form(server.requests[0])["scope"], issuer.live()) == (True, "ok",
+                                                                                       "read:acme", [])
     assert unitbox("run", "--policy", name, "--tenant", "acme", "sleep", "100").status == 124
 
 
@@ -81,7 +87,8 @@ def test_changed_policy_retires_its_pool(unitbox, pooled, policy):
 def test_name_property_or_empty_pool_means_a_cold_start(unitbox, pooled, run_name):
     name, ready = pooled(), waiting()
     for options in ["-u", run_name], ["-p", "TasksMax=infinity"]:
-        assert "warm" not in json.loads(unitbox("run", "--policy", name, *options, "--detach", "--json", "true").stdout)
+        assert "warm" not in json.loads(unitbox("run", "--policy", name, *options, "--detach", "--json",
+                                                "true").stdout)
     wait_until(lambda: waiting() == ready)
 
     output("systemctl", "kill", "-sKILL", "--kill-who=main", *(f"unitbox-run-{run}" for run in ready))

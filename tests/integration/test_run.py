@@ -39,7 +39,8 @@ def test_arguments_arrive_byte_for_byte(unitbox):
 
 def test_environment_is_clean(unitbox, run_name):
     outside = dict(os.environ, LEAK="1", PASSED="a\nb", NAMED="\udcff")
-    result = unitbox("run", "-u", run_name, "-p", "PassEnvironment=PASSED ABSENT", "-E", "NAMED", "-E", "UNSET",
+    result = unitbox("run", "-u", run_name, "-p", "PassEnvironment=PASSED ABSENT", "-E", "NAMED", "-E",
+                     "UNSET",
                      "-p", "Environment=A=1 'B=x y' C=policy", "-E", "C=$HOME %h", "env", "-0",
                      env=outside, text=False)
     inside = dict(entry.split(b"=", 1) for entry in result.stdout.split(b"\0")[:-1])
@@ -149,10 +150,12 @@ def test_detached_run_can_be_listed_waited_for_and_read(unitbox):
 
     def lines():
         output("journalctl", "--sync")
-        return output("journalctl", "-o", "cat", "-u", f"unitbox-run-{run}", "-t", f"unitbox-run-{run}").split()
+        return output("journalctl", "-o", "cat", "-u", f"unitbox-run-{run}", "-t",
+                      f"unitbox-run-{run}").split()
 
     wait_until(lambda: lines() == ["<0>up"])
-    assert [row.split()[:2] for row in unitbox("list").stdout.splitlines() if run in row] == [[run, "running"]]
+    assert [row.split()[:2] for row in unitbox("list").stdout.splitlines()
+            if run in row] == [[run, "running"]]
     assert "running since" in unitbox("status", run).stdout
 
     waiter = unitbox.start("wait", run)

@@ -173,6 +173,8 @@ def test_range_passes_only_for_a_stored_file(shell, credential, serve, secret):
     key = secret("key")
     serve("api.test", lambda request: Response(206, key[:12] if request.path == "/echo" else "part", {
         "Content-Range": "bytes 0-3/99", **({"ETag": '"1"'} if request.path == "/file" else {})}))
-    result = shell(credential("Type=static\nSecret=key\nVariable=KEY\nAllow=GET api.test"), """for path in file echo; do
+    result = shell(credential("Type=static\nSecret=key\nVariable=KEY\nAllow=GET api.test"),
+                   """for path in file echo; do
         curl -s -r0-3 -w ' %{http_code}\\n' -H "Authorization: Bearer $KEY" https://api.test/$path; done""")
-    assert result.stdout.startswith("part 206\n") and result.stdout.endswith(" 502\n") and key[:12] not in result.stdout
+    assert result.stdout.startswith("part 206\n")
+    assert result.stdout.endswith(" 502\n") and key[:12] not in result.stdout

@@ -89,7 +89,8 @@ def proxy_pid(run):
 
 def peak_own_memory(pid):
     """Without the pages of its libraries, which it shares and whose number varies."""
-    return peak_memory(pid) - int(re.search(r"RssFile:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
+    return peak_memory(pid) - int(re.search(r"RssFile:\s+(\d+)",
+                                            Path(f"/proc/{pid}/status").read_text())[1]) * 1024
 
 
 def peak_memory(pid):
