@@ -16,7 +16,7 @@ from machines.host import CHECKOUT, MachineError
 
 LOGS = CHECKOUT / "build/logs"
 STAGE_SECONDS = 30 * 60
-PACKAGE_TESTS = "tests/integration/test_package.py"
+PACKAGE_TESTS = ("tests/integration/test_package.py", "tests/integration/test_tutorial.py")
 NO_CONDA = "needs conda-forge"
 
 
@@ -76,8 +76,8 @@ def integration(machine, markers, name, selection):
 
 def packaged(kind, name, selection):
     """A clean machine lacks what the other test modules import."""
-    chosen = [PACKAGE_TESTS if test.rstrip("/") == "tests/integration" else test for test in selection]
-    chosen = [test for test in chosen if test.startswith(PACKAGE_TESTS)]
+    everything = any(test.rstrip("/") == "tests/integration" for test in selection)
+    chosen = PACKAGE_TESTS if everything else [test for test in selection if test.startswith(PACKAGE_TESTS)]
     return integration([f"--on={kind}"], "package", name, chosen) if chosen else Result()
 
 

@@ -171,25 +171,29 @@ def test_server_that_hangs(unitbox, serve, secret, credential, hanging):
     released.set()
 
 
+# Memory and tasks each run out once for certain, however slow the machine is.
 GREEDY = """
-    trap '' TERM
+    dd if=/dev/zero of=/dev/null bs=300M count=1
     (while :; do dd if=/dev/zero of=/dev/null bs=300M count=1; done) &
     (while :; do cat /dev/zero >~/a; cat /dev/zero >/tmp/a; done) &
     (while :; do getent hosts denied.test; done) &
-    (while :; do echo flood; done) &
-    sleep 3; while :; do (sleep 100 &); done"""
+    (while :; do sleep 1000 & done)
+    while [ $((lines += 1)) -lt 5000 ]; do echo flood; done; exit 3"""
 
 
 @pytest.mark.controllers
 def test_greedy_run_is_held_and_a_neighbour_finishes(unitbox):
-    greedy = unitbox("run", "--detach", "-pMemoryMax=128M", "-pTasksMax=40", "-pScratchMax=32M",
-                     "-pCPUQuota=50%",
-                     "-pRuntimeMaxSec=20", "sh", "-c", f"exec 2>/dev/null; {GREEDY}").stdout.strip()
-    while status(unitbox, greedy)["state"] == "running":
+    greedy = unitbox("run", "--detach", "-pMemoryMax=128M", "-pTasksMax=20", "-pScratchMax=32M",
+                     "-pCPUQuota=80%", "sh", "-c", f"exec 2>/dev/null; {GREEDY}").stdout.strip()
+    while True:
         assert unitbox("run", "sh", "-c", "echo fine >a; cat a").stdout == "fine\n"
+        record = status(unitbox, greedy)
+        if record["state"] != "running":
+            break
+    assert unitbox("wait", greedy).status == 3
     record = status(unitbox, greedy)
-    assert not record["succeeded"] and record["memory_peak"] <= 128 << 20
     assert record["oom_kills"] > 0 and record["tasks_refused"] > 0
+    assert record["memory_peak"] <= 129 << 20  # The kernel lets a dying process pass the limit by some pages.
 
 
 @pytest.mark.clients
