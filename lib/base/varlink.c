@@ -26,7 +26,7 @@ int varlink_send(Varlink *link, json_t *message, const NamedFd *fds) {
 }
 
 static void make_room(Varlink *link) {
-    if (link->start > 0)
+    if (link->buffer && link->start > 0)
         memmove(link->buffer, link->buffer + link->start, link->end - link->start);
     link->end -= link->start;
     link->start = 0;

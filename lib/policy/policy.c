@@ -153,7 +153,7 @@ static int find_section(const Setting *setting, const Section **ret) {
 }
 
 static int apply(Policy *policy, const Setting *setting) {
-    const Section *section;
+    const Section *section = sections[0];
 
     int r = find_section(setting, &section);
     if (r < 0)

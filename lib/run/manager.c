@@ -151,7 +151,7 @@ static int get_property(Manager *manager, const char *unit, const char *interfac
                    : sd_bus_message_read(reply, "v", "s", &text);
     if (r <= 0)
         return fail(EBADMSG, "systemd's %s is of an unexpected type", name);
-    if (!ret_number)
+    if (ret_string)
         *ret_string = xstrdup(text);
     return 0;
 }
