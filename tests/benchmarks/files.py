@@ -91,7 +91,7 @@ def measure_compiling(report, folder):
 
 
 def measure(report):
-    for part in measure_compiling, measure_large_change, measure_tree_size:
+    for part in measure_tree_size, measure_large_change, measure_compiling:
         with tempfile.TemporaryDirectory(dir="/srv") as folder:
             os.chmod(folder, 0o755)
             part(report, Path(folder))
