@@ -68,4 +68,4 @@ def measure(report):
             process.stdin.close()
         report.figure(f"Failures when all {RUNS} end at once",
                       sum(process.wait(300) != 0 for process in processes), "runs", at_most=0)
-    subprocess.run(["systemctl", "stop", "unitbox-broker.service"], check=True)
+    subprocess.run(["systemctl", "stop", "-q", "unitbox-broker.service"], check=True)

@@ -43,9 +43,11 @@ def cold(report, place):
         (rootfs / name).symlink_to(f"usr/{name}")
 
     title = "Cold start and exit, with a workspace and a host"
-    ours, hardened, brokered = in_turns(60, timed(*run), timed(*HARDENED, "true"),
-                                        timed(*run, cwd="/", **TESTER), pause=PAUSE)
+    ours, hardened = in_turns(60, timed(*run), timed(*HARDENED, "true"), pause=PAUSE)
     report.ratio(f"{title}, to hardened `systemd-run`", ours, hardened, at_most=0.75)
+    # Naming a user makes Python fork where it would vfork, so both sides name one.
+    ours, brokered = in_turns(60, timed(*run, cwd="/", user="root", group="root", extra_groups=[]),
+                              timed(*run, cwd="/", **TESTER), pause=PAUSE)
     report.ratio("The same through the broker, to root", brokered, ours, at_most=1.1)
     ours, srt, podman = in_turns(10, timed(*run), timed(*place.srt(False), "true"),
                                  timed(*PODMAN, rootfs, "/bin/true"), pause=PAUSE)
