@@ -1,8 +1,8 @@
 #include "base/user.h"
 
-#include <grp.h>
 #include <stdio.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 #include "base/alloc.h"
 #include "base/fail.h"
@@ -64,16 +64,24 @@ static void insist(bool done) {
     }
 }
 
+/* For this thread alone. libc's wrappers change every thread, and so wait for the one that warms cgroups up.
+ */
+#ifdef SYS_setresuid32
+#define ID_CALL(name, ...) (syscall(SYS_##name##32, __VA_ARGS__) == 0)
+#else
+#define ID_CALL(name, ...) (syscall(SYS_##name, __VA_ARGS__) == 0)
+#endif
+
 void caller_enter(const Caller *caller) {
     if (caller->uid != 0)
-        insist(setgroups(caller->n_groups, caller->groups) == 0 && setegid(caller->gid) == 0 &&
-               seteuid(caller->uid) == 0);
+        insist(ID_CALL(setgroups, caller->n_groups, caller->groups) &&
+               ID_CALL(setresgid, -1, caller->gid, -1) && ID_CALL(setresuid, -1, caller->uid, -1));
 }
 
 void caller_leave(const Caller *caller) {
     int saved = errno;
 
     if (caller->uid != 0)
-        insist(seteuid(0) == 0 && setegid(0) == 0 && setgroups(0, NULL) == 0);
+        insist(ID_CALL(setresuid, -1, 0, -1) && ID_CALL(setresgid, -1, 0, -1) && ID_CALL(setgroups, 0, NULL));
     errno = saved;
 }
