@@ -26,7 +26,7 @@ void caller_clear(Caller *caller);
 void caller_to_json(const Caller *caller, json_t *object);
 Caller caller_from_json(const json_t *object);
 
-/* Until caller_leave(), the kernel checks every access against the caller's rights and no capability counts.
+/* Until caller_leave(), the kernel checks this thread's access by the caller's rights; no capability counts.
  * The real user stays root, so the caller cannot signal or trace the process. Both do nothing for root, and
  * abort if they fail. They keep errno and the failure message. */
 void caller_enter(const Caller *caller);
