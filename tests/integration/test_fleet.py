@@ -66,7 +66,7 @@ def test_nomad_dispatches_runs(nomad, policy, journal):
 
     def status(allocation):
         def ended():
-            task = (api(f"allocation/{allocation}")["TaskStates"] or {}).get("run", {})
+            task = (api(f"allocation/{allocation}").get("TaskStates") or {}).get("run", {})
             return task.get("State") == "dead" and task
 
         events = wait_until(ended, 30)["Events"]
