@@ -49,5 +49,9 @@ static bool sweep(const char *folder, void (*visit)(DIR *, const char *)) {
 }
 
 int main(void) {
+    AUTO_JSON json_t *alive = NULL;
+
+    /* Listing them removes the live files that killed processes have left. */
+    record_list(LIVE_DIR, &alive);
     return sweep(RECORDS_DIR, sweep_record) && sweep(CACHE_DIR, sweep_template) ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -78,6 +78,5 @@ int outcome_publish(json_t *record, Audit *audit) {
 
     /* The disk is full, but /run is not on it. The next reader moves the record from there. */
     record_add_note(record, "its record could not be stored yet: %s", failure_message());
-    AUTO_JSON json_t *live = must(json_pack("{sO}", "record", record));
-    return live_file_rewrite(json_get_string(record, "invocation"), live);
+    return live_file_bequeath(record);
 }

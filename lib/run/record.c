@@ -215,6 +215,17 @@ static int compare_starts(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
+/* What a launcher leaves that is killed before it has written the record, or a finish stage just after. */
+static void remove_stale_live_file(const char *invocation) {
+    AUTO_JSON json_t *record = NULL;
+
+    if (probe(invocation, LOCK_NB) != 0)
+        return;
+    int r = load(invocation, &record);
+    if (r == -ENOENT || (r >= 0 && record_has_ended(record)))
+        live_file_remove(invocation);
+}
+
 int record_list(const char *folder, json_t **ret) {
     AUTO_FREE json_t **records = NULL;
     size_t count = 0;
@@ -225,11 +236,13 @@ int record_list(const char *folder, json_t **ret) {
 
     for (const struct dirent *entry; dir && (entry = readdir(dir));) {
         AUTO_FREE char *invocation = record_invocation_of(entry->d_name);
-        json_t *record;
+        json_t *record = NULL;
 
         /* One that a power cut left empty must not hide the others; asked for by name, it gives its error. */
         if (invocation && record_read(invocation, &record) >= 0)
             *ARRAY_APPEND(records, count) = record;
+        if (invocation && streq(folder, LIVE_DIR) && (!record || record_has_ended(record)))
+            remove_stale_live_file(invocation);
     }
 
     if (count > 0)
@@ -257,8 +270,11 @@ void record_add_note(json_t *record, const char *format, ...) {
 int live_file_create(const char *invocation, const json_t *contents) {
     AUTO_FREE char *path = live_path(invocation), *text = json_format(contents);
 
-    AUTO_CLOSE int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (fd < 0 || flock(fd, LOCK_EX) < 0 || fd_write_all(fd, text, strlen(text)) < 0)
+    /* It gets its name last, since one that is seen unlocked is taken for a dead run's. */
+    AUTO_CLOSE int fd = open(LIVE_DIR, O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
+    AUTO_FREE char *nameless = xasprintf("/proc/self/fd/%d", fd);
+    if (fd < 0 || flock(fd, LOCK_EX) < 0 || fd_write_all(fd, text, strlen(text)) < 0 ||
+        linkat(AT_FDCWD, nameless, AT_FDCWD, path, AT_SYMLINK_FOLLOW) < 0)
         return fail(errno, "cannot create %s: %m", path);
     return take_fd(&fd);
 }
@@ -276,6 +292,13 @@ int live_file_rewrite(const char *invocation, const json_t *contents) {
     AUTO_FREE char *padded = xasprintf("%-*s", (int)st.st_size, text);
     int r = fd_write_all(fd, padded, strlen(padded));
     return r < 0 ? fail_context(r, "cannot write %s", path) : 0;
+}
+
+int live_file_bequeath(json_t *record) {
+    AUTO_JSON json_t *contents = must(json_pack("{sO}", "record", record));
+    AUTO_FREE char *path = live_path(json_get_string(record, "invocation")), *text = json_format(contents);
+
+    return file_replace(path, 0600, text, strlen(text), false);
 }
 
 void live_file_remove(const char *invocation) {

@@ -58,4 +58,6 @@ PRINTF(2, 3) void record_add_note(json_t *record, const char *format, ...);
 int live_file_create(const char *invocation, const json_t *contents);
 /* In place, since the unit holds the file open. */
 int live_file_rewrite(const char *invocation, const json_t *contents);
+/* Puts an unlocked file with the ended record in its place, for the next reader to store. */
+int live_file_bequeath(json_t *record);
 void live_file_remove(const char *invocation);

@@ -9,11 +9,13 @@ json_t *record_show(json_t *record) {
     ChangesSummary summary;
 
     json_put_string(shown, "state", record_state(record));
-    if (record_has_ended(record) && record_peek_changes(record, &summary) >= 0)
-        json_object_set_new(shown, "changes",
-                            json_pack("{sI, sI}", "files",
-                                      (json_int_t)(summary.added + summary.modified + summary.deleted),
-                                      "bytes", (json_int_t)summary.bytes));
+    if (record_has_ended(record) && record_peek_changes(record, &summary) >= 0) {
+        json_t *changes = must(json_object());
+
+        json_put_number(changes, "files", summary.added + summary.modified + summary.deleted);
+        json_put_number(changes, "bytes", summary.bytes);
+        json_object_set_new(shown, "changes", changes);
+    }
     return shown;
 }
 

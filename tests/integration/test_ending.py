@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from support import leftovers
 from support.machine import SLOWNESS, output, wait_until
 from support.runs import WAITING, start_ready, status, unit_processes, unit_property
 
@@ -100,12 +101,26 @@ def test_launcher_killed_at_any_moment_leaves_nothing(unitbox, workspace):
         process = unitbox.start("run", "--workspace", workspace, "sleep", "100")
         time.sleep(step * 0.006 * SLOWNESS)
         process.kill()
-    wait_until(lambda: "running" not in unitbox("list").stdout)
+    wait_until(lambda: "running" not in unitbox("list").stdout and not leftovers.units())
+    assert unitbox("list").status == 0
     state = output("find", "/var/lib/unitbox", "/var/cache/unitbox", "/run/unitbox", "-type", "f").split()
     assert [path for path in state if not path.startswith((
         "/run/unitbox/root/", "/var/lib/unitbox/records/", "/var/lib/unitbox/changes/",
         "/var/cache/unitbox/scratch-",
         "/var/lib/unitbox/images/", "/var/lib/unitbox/caches/"))] == []
+
+
+@pytest.mark.parametrize("cleaner", ["unitbox list", "systemctl start unitbox-sweep"])
+def test_live_file_of_a_killed_process_is_removed(unitbox, run_name, cleaner):
+    assert unitbox("run", "-u", f"{run_name}-ended", "true").status == 0
+    process = start_ready(unitbox, "-u", run_name, *WAITING)
+    alive, ended, unrecorded = (Path("/run/unitbox/live", invocation) for invocation in (
+        status(unitbox, run_name)["invocation"], status(unitbox, f"{run_name}-ended")["invocation"], "a" * 32))
+    ended.touch()
+    unrecorded.touch()
+    output(*cleaner.split())
+    assert (alive.exists(), ended.exists(), unrecorded.exists()) == (True, False, False)
+    process.communicate("\n")
 
 
 def test_flood_of_output_ends_a_detached_run(unitbox):
