@@ -104,7 +104,7 @@ int access_check_workspace(const Caller *caller, const char *path, char **ret_pa
 
     if (!found)
         return fail(errno, "the workspace: cannot open %s: %m", path);
-    if (ret_stat->st_uid != caller->uid)
+    if (caller->uid != 0 && ret_stat->st_uid != caller->uid)
         return fail(EPERM, "the workspace: %s belongs to another user", real);
     *ret_path = TAKE(real);
     return 0;

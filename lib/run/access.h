@@ -12,7 +12,7 @@ bool access_names_caller(const Strv *users, const Strv *groups, const Caller *ca
 /* Loads an installed policy that names the caller, with properties that only tighten it. */
 int access_load_policy(const RunRequest *request, Policy **ret);
 
-/* The caller must be able to reach the folder, and own it. */
+/* Resolves the folder with the caller's rights. Unless that is root, it must own it. */
 int access_check_workspace(const Caller *caller, const char *path, char **ret_path, struct stat *ret_stat);
 
 /* Checks the caller's runs and kept changes against broker.conf. Returns a lock, to be held until the run

@@ -19,13 +19,12 @@ int layers_find_earlier(const RunRequest *request, json_t **ret) {
         return fail_context(r, "--continue");
 
     const char *tenant = json_get_string(record, "tenant"), *workspace = json_get_string(record, "workspace");
-    AUTO_FREE char *named = request->workspace ? realpath(request->workspace, NULL) : xstrdup(workspace);
     if (json_get_number(record, "caller") != request->caller->uid)
         return fail(EPERM, "--continue: run %s is another user's", request->continues);
     if (!streq(tenant ?: "", request->policy.tenant ?: ""))
         return fail(EPERM, "--continue: run %s had %s%s, and its changes stay with that", request->continues,
                     tenant ? "--tenant " : "no tenant", tenant ?: "");
-    if (!named || !streq(named, workspace))
+    if (request->workspace && !streq(request->workspace, workspace))
         return fail(EINVAL, "--continue: run %s worked in %s; name that workspace or none",
                     request->continues, workspace);
     *ret = TAKE(record);

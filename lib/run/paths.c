@@ -62,11 +62,7 @@ static int check_apart(const char *path, const struct stat *st, const char *cons
     return 0;
 }
 
-static int resolve(const char *path, const SecretList *secrets, char **ret_path, struct stat *ret_stat) {
-    AUTO_FREE char *real = realpath(path, NULL);
-    if (!real || stat(real, ret_stat) < 0)
-        return fail(errno, "cannot open %s: %m", path);
-
+static int check_resolved(const char *real, const struct stat *st, const SecretList *secrets) {
     if (!text_is_printable(real))
         return fail(EINVAL, "the path %s has a control character or is not UTF-8", real);
     if (streq(real, "/"))
@@ -74,14 +70,24 @@ static int resolve(const char *path, const SecretList *secrets, char **ret_path,
     if (find_tree(real, kernel_trees) || path_is_within(AGENT_HOME, real) || streq(real, "/tmp"))
         return fail(EPERM, "%s is a system folder, of which the run has its own", real);
 
-    int r = check_apart(real, ret_stat, own_folders);
-    if (r < 0 || (r = check_apart(real, ret_stat, credential_stores)) < 0)
+    int r = check_apart(real, st, own_folders);
+    if (r < 0 || (r = check_apart(real, st, credential_stores)) < 0)
         return r;
     for (size_t i = 0; i < secrets->count; i++)
-        if (holds(ret_stat, secrets->items[i].path))
+        if (holds(st, secrets->items[i].path))
             return fail(EPERM, "%s would show the secret %s", real, secrets->items[i].path);
-    *ret_path = TAKE(real);
     return 0;
+}
+
+static int resolve(const char *path, const SecretList *secrets, char **ret_path, struct stat *ret_stat) {
+    AUTO_FREE char *real = realpath(path, NULL);
+    if (!real || stat(real, ret_stat) < 0)
+        return fail(errno, "cannot open %s: %m", path);
+
+    int r = check_resolved(real, ret_stat, secrets);
+    if (r >= 0)
+        *ret_path = TAKE(real);
+    return r;
 }
 
 static bool holds_home_of(const struct stat *folder, uid_t uid) {
@@ -105,15 +111,9 @@ static int check_workspace(const char *path, const struct stat *st, uid_t caller
     return system ? fail(EPERM, "%s is a system folder; name a project's folder", path) : 0;
 }
 
-int paths_check_workspace(const char *path, uid_t caller, const SecretList *secrets, char **ret_path,
-                          struct stat *ret_stat) {
-    AUTO_FREE char *real = NULL;
-
-    int r = resolve(path, secrets, &real, ret_stat);
-    if (r < 0 || (r = check_workspace(real, ret_stat, caller)) < 0)
-        return fail_context(r, "the workspace");
-    *ret_path = TAKE(real);
-    return 0;
+int paths_check_workspace(const char *real, const struct stat *st, uid_t caller, const SecretList *secrets) {
+    int r = check_resolved(real, st, secrets);
+    return r < 0 || (r = check_workspace(real, st, caller)) < 0 ? fail_context(r, "the workspace") : 0;
 }
 
 int paths_check_read_only(const char *path, const SecretList *secrets) {

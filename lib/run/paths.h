@@ -9,12 +9,12 @@
 /* The folders of systemd's credential store, in the order of look-up. Ends with NULL. */
 extern const char *const credential_stores[];
 
-/* Resolves the workspace, and refuses /, a system folder, a whole home, and a folder that holds our state or
- * a secret. */
-int paths_check_workspace(const char *path, uid_t caller, const SecretList *secrets, char **ret_path,
-                          struct stat *ret_stat);
+/* Refuses /, a system folder, a whole home, and a folder that holds our state or a secret. `real` was
+ * resolved with the caller's rights, and is not followed again: by now it may be a link that only root can
+ * read. */
+int paths_check_workspace(const char *real, const struct stat *st, uid_t caller, const SecretList *secrets);
 
-/* The same for ReadOnly=, which may also name a file, or a part of the system. */
+/* Resolves and checks a path of ReadOnly=, which may also name a file, or a part of the system. */
 int paths_check_read_only(const char *path, const SecretList *secrets);
 
 /* And for a folder named by Base=. */

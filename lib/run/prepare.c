@@ -72,17 +72,9 @@ static int begin_record(Launch *launch, const char *workspace) {
 
 static int check_workspace(Launch *launch, const char *path, char **ret_path) {
     const Caller *caller = launch->request->caller;
-    AUTO_FREE char *reached = NULL;
-    struct stat own = {0}, *found = &launch->workspace;
 
-    int r = caller->uid == 0 ? 0 : access_check_workspace(caller, path, &reached, &own);
-    if (r < 0 ||
-        (r = paths_check_workspace(reached ?: path, caller->uid, &launch->secrets, ret_path, found)) < 0)
-        return r;
-    if (reached &&
-        (found->st_dev != own.st_dev || found->st_ino != own.st_ino || found->st_uid != caller->uid))
-        return fail(ESTALE, "the workspace was replaced while it was being checked");
-    return 0;
+    int r = access_check_workspace(caller, path, ret_path, &launch->workspace);
+    return r < 0 ? r : paths_check_workspace(*ret_path, &launch->workspace, caller->uid, &launch->secrets);
 }
 
 static int check_request(Launch *launch, const json_t *earlier, char **ret_workspace) {
@@ -118,10 +110,8 @@ static int find_earlier(const RunRequest *request, json_t **ret) {
     struct stat st;
 
     /* With root's rights, the outcome would tell a caller of folders that it cannot see. */
-    int r = request->workspace && request->caller->uid != 0
-                ? access_check_workspace(request->caller, request->workspace, &real, &st)
-                : 0;
-    resolved.workspace = real ?: request->workspace;
+    int r = request->workspace ? access_check_workspace(request->caller, request->workspace, &real, &st) : 0;
+    resolved.workspace = real;
     return r < 0 ? r : layers_find_earlier(&resolved, ret);
 }
 

@@ -49,7 +49,7 @@ static int open_folder(const View *view, const char *path) {
 static void find_git_folder(Workspace *workspace, const char *path, json_t *notes) {
     const Stage *stage = workspace->view->stage;
     const Caller *caller = &workspace->view->caller;
-    AUTO_FREE char *found = NULL, *checked = NULL;
+    AUTO_FREE char *found = NULL;
     AUTO_CLOSE int git_fd = -1, own_fd = -1;
     struct stat st;
 
@@ -58,7 +58,8 @@ static void find_git_folder(Workspace *workspace, const char *path, json_t *note
                 ? 0
                 : git_find_common(workspace->fd, path, &found, &git_fd, &own_fd);
     caller_leave(caller);
-    if (r > 0 && paths_check_workspace(found, caller->uid, &(SecretList){0}, &checked, &st) >= 0) {
+    if (r > 0 && fstat(git_fd, &st) == 0 &&
+        paths_check_workspace(found, &st, caller->uid, &(SecretList){0}) >= 0) {
         json_put_string(notes, "git_folder", found);
         workspace->git_path = TAKE(found);
         workspace->git_fd = take_fd(&git_fd);
