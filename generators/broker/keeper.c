@@ -71,6 +71,8 @@ static int tend(Pool *pool) {
 
     if (retire(pool, fingerprint) > 0)
         return fail(ECHILD, "a sandbox ended while it waited; a run of the policy will say why");
+    if (r == -ENOENT && !launch.policy)
+        return 0;
     if (r < 0 || pool->count >= launch.policy->pool || (r = launch_start(&launch)) < 0)
         return r;
 
@@ -145,7 +147,7 @@ static uint64_t work(Keeper *keeper) {
 
         if (now >= pool->tend_at) {
             int r = tend(pool);
-            if (r < 0 && r != -ENOENT) {
+            if (r < 0) {
                 AUTO_FREE char *reason = text_escape(failure_message());
                 fprintf(stderr, "The pool of policy %s cannot be filled: %s\n", pool->policy, reason);
             }
@@ -163,11 +165,22 @@ static uint64_t work(Keeper *keeper) {
     return next;
 }
 
+/* A waiting sandbox is a start job, and a boot is not over until there is none. */
+static bool host_is_booting(void) {
+    AUTO_MANAGER manager = {0};
+    AUTO_FREE char *state = NULL;
+
+    return manager_get_string(&manager, NULL, "Manager", "SystemState", &state) < 0 ||
+           streq(state, "initializing") || streq(state, "starting");
+}
+
 void keeper_run(int listener) {
     Keeper keeper = {0};
 
-    for (;;) {
-        uint64_t next = work(&keeper), now = now_usec(CLOCK_MONOTONIC);
+    for (bool booting = true;;) {
+        booting = booting && host_is_booting();
+        uint64_t next = booting ? now_usec(CLOCK_MONOTONIC) + USEC_PER_SEC : work(&keeper),
+                 now = now_usec(CLOCK_MONOTONIC);
 
         if (poll(&(struct pollfd){listener, POLLIN}, 1,
                  next > now ? (int)((next - now) / USEC_PER_MSEC) + 1 : 0) > 0)

@@ -81,18 +81,33 @@ static int audit_start(const Stage *stage) {
                       workspace ? ", in " : "", workspace ? workspace : "");
 }
 
-/* All that needs nothing of the main process, done while systemd is setting that up. */
-static int build(Setup *setup) {
+static int make_scratch(Setup *setup) {
     const Policy *policy = setup->stage.policy;
     bool kept = (stage_is_standby(&setup->stage) || json_get_string(setup->stage.record, "workspace")) &&
                 policy->filesystem.changes != CHANGES_DISCARD;
 
-    int r = verify_own_network();
-    if (r < 0 || (r = network_capture()) < 0 ||
-        (r = scratch_create(&setup->scratch, policy->limits.scratch_max, kept)) < 0 ||
-        (r = view_init(&setup->view, &setup->stage, setup->scratch.mount_fd)) < 0)
+    return scratch_provide(&setup->scratch, policy->limits.scratch_max, kept);
+}
+
+/* All that depends on the host's disk, mounts and files. A pooled sandbox leaves it to the claim, so that a
+ * warm run sees what a cold one would. */
+static int begin_view(Setup *setup) {
+    int r = make_scratch(setup);
+
+    if (r < 0 || (r = view_init(&setup->view, &setup->stage, setup->scratch.mount_fd)) < 0)
         return r;
     return view_add_base(&setup->view);
+}
+
+/* All that needs nothing of the main process, done while systemd is setting that up. */
+static int build(Setup *setup) {
+    bool standby = stage_is_standby(&setup->stage);
+
+    int r = standby ? 0 : audit_start(&setup->stage);
+    if (r < 0 || (r = open_agent(&setup->agent)) < 0 || (r = verify_own_network()) < 0 ||
+        (r = network_capture()) < 0)
+        return r;
+    return standby ? make_scratch(setup) : begin_view(setup);
 }
 
 static int take_orders(Setup *setup) {
@@ -100,8 +115,8 @@ static int take_orders(Setup *setup) {
     bool claimed = stage_is_standby(&setup->stage);
 
     int r = await(setup, setup->caller_fd, "launcher", &setup->orders);
-    if (r < 0 ||
-        (claimed && ((r = stage_reread(&setup->stage, "start")) < 0 || (r = audit_start(&setup->stage)) < 0)))
+    if (r < 0 || (claimed && ((r = stage_reread(&setup->stage, "start")) < 0 ||
+                              (r = audit_start(&setup->stage)) < 0 || (r = begin_view(setup)) < 0)))
         return r;
 
     /* The launcher's parcel for the proxy is in place by now, and the listeners go behind it. */
@@ -225,9 +240,8 @@ static int run(Setup *setup) {
     setup->caller_fd = message_take_fd(&setup->stage.parcel, "caller");
     setup->init_fd = message_take_fd(&setup->stage.parcel, "overlay");
 
-    if (r < 0 || (!stage_is_standby(&setup->stage) && (r = audit_start(&setup->stage)) < 0) ||
-        (r = open_agent(&setup->agent)) < 0 || (r = build(setup)) < 0 || (r = take_orders(setup)) < 0 ||
-        (r = confine(setup)) < 0 || (r = await_helpers(setup)) < 0)
+    if (r < 0 || (r = build(setup)) < 0 || (r = take_orders(setup)) < 0 || (r = confine(setup)) < 0 ||
+        (r = await_helpers(setup)) < 0)
         return r;
     return release(setup);
 }

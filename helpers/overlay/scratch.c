@@ -108,12 +108,14 @@ static int open_template(uint64_t size) {
     return take_fd(&template);
 }
 
-int scratch_create(Scratch *scratch, uint64_t size, bool kept) {
+int scratch_provide(Scratch *scratch, uint64_t size, bool kept) {
     AUTO_FREE char *device = NULL;
 
     int r = choose_size(size, kept, &size);
-    if (r < 0)
+    if (r < 0 || size == scratch->size)
         return r;
+    scratch_clear(scratch);
+    scratch->size = size;
 
     AUTO_CLOSE int template = open_template(size), image = template <0 ? template : open_nameless(STATE_DIR);
     if (image < 0)

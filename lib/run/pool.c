@@ -18,16 +18,11 @@ static void add_file(json_t *facts, const char *path) {
 char *pool_fingerprint(const Launch *launch) {
     /* These change with the packages. */
     static const char *const host_files[] = {"/etc/ld.so.cache", "/usr/bin", HELPER_DIR};
-    const char *base = json_get_string(launch->record, "base");
     /* The settings as written, in which ${TENANT} still stands for any. */
-    AUTO_JSON json_t *facts = must(json_pack("[Os?]", launch->policy->settings, base));
+    AUTO_JSON json_t *facts = must(json_pack("[O]", launch->policy->settings));
 
     for (size_t i = 0; i < ELEMENTS(host_files); i++)
         add_file(facts, host_files[i]);
-    if (base && base[0] == '/')
-        add_file(facts, base);
-    STRV_FOREACH (path, &launch->policy->filesystem.read_only)
-        add_file(facts, path);
     for (size_t i = 0; i < launch->secrets.count; i++)
         add_file(facts, launch->secrets.items[i].path);
 

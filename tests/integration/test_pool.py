@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from support import leftovers
+from support import leftovers, machine
 from support.machine import SLOWNESS, output, wait_until
 from support.runs import start_ready, status
 from support.tokens import CALL, OAUTH2, Issuer, form
@@ -73,6 +73,42 @@ def test_tokens_and_the_time_limit_begin_with_the_claim(unitbox, pooled, serve, 
     assert (run in ready, reply, form(server.requests[0])["scope"], issuer.live()) == (True, "ok",
                                                                                        "read:acme", [])
     assert unitbox("run", "--policy", name, "--tenant", "acme", "sleep", "100").status == 124
+
+
+def test_warm_run_sees_the_hosts_mounts_as_they_are_at_the_claim(unitbox, pooled, folder):
+    output("sh", "-ec", "mkdir gone covered new; echo a >covered/f; mount -t tmpfs x gone; echo b >gone/f",
+           cwd=folder)
+    name = pooled(f"[Filesystem]\nReadOnly={folder}\n")
+    ready = waiting()
+    look = "run", "--policy", name, "sh", "-c", f"echo $UNITBOX_RUN; cat {folder}/[gcn]*/f"
+    first, *before = unitbox(*look).stdout.split()
+    output("sh", "-ec", "umount gone; mount -t tmpfs x covered; mount -t tmpfs x new; echo c >new/f",
+           cwd=folder)
+    second, *after = unitbox(*look).stdout.split()
+    output("umount", "covered", "new", cwd=folder)
+    assert ({first, second}, before, after) == (ready, ["a", "b"], ["c"])
+
+
+def test_scratch_space_fits_the_disk_as_it_is_at_the_claim(unitbox, pooled, folder):
+    with machine.state_on_a_disk_of("3G", folder):
+        output("fallocate", "-l", "1600M", "/var/lib/unitbox/other")
+        name = pooled()
+        ready = waiting()
+        write = "run", "--policy", name, "sh", "-c", "fallocate -l 300M big && echo $UNITBOX_RUN"
+        output("rm", "/var/lib/unitbox/other")
+        assert unitbox(*write).stdout.strip() in ready
+        output("fallocate", "-l", "2200M", "/var/lib/unitbox/other")
+        refused = unitbox(*write)
+        assert refused.status == 125 and "too close" in refused.stderr
+        assert refused.stderr.split()[2].rstrip(":") in ready
+
+
+def test_pool_that_cannot_be_filled_is_reported(pooled, policy):
+    name = pooled()
+    broken = policy("[Policy]\nPool=1\n[Filesystem]\nBase=nowhere\n").stem
+    output("systemctl", "restart", "unitbox-broker.service")
+    wait_until(lambda: f"policy {broken} cannot be filled: Base=" in output("journalctl", "-tunitbox-broker"))
+    assert f"policy {name} cannot" not in output("journalctl", "-tunitbox-broker")
 
 
 def test_changed_policy_retires_its_pool(unitbox, pooled, policy):

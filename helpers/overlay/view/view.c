@@ -63,8 +63,7 @@ int view_list_submounts(const char *path, Strv *ret) {
 int view_init(View *view, const Stage *stage, int scratch_mount_fd) {
     *view = (View){.stage = stage, .root_fd = -1, .staging_fd = -1, .scratch_fd = -1, .empty_fd = -1};
 
-    /* From here on nothing that is mounted can show in the host's table. The host's own mounts still
-     * arrive, for a stage that waits in a pool. */
+    /* From here on nothing that is mounted can show in the host's table. */
     if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0)
         return fail(errno, "cannot make a mount namespace: %m");
 
