@@ -10,7 +10,7 @@ struct Libcurl libcurl;
 static const char *failure;
 
 static void load(void) {
-    void *library = dlopen("libcurl.so.4", RTLD_NOW);
+    void *library = dlopen("libcurl.so.4", RTLD_LAZY);
 
     if (!library) {
         failure = xstrdup(dlerror());

@@ -7,7 +7,6 @@
 #include <sys/sysmacros.h>
 
 #include "base/alloc.h"
-#include "base/file.h"
 #include "plan/plan.h"
 
 uint64_t plan_tmpfs_size(const Limits *limits) {
@@ -49,30 +48,15 @@ static void add_stages(Unit *unit, bool standby) {
     unit_set_string(unit, "NotifyAccess", "exec");
 }
 
-void plan_bind_read_only(Unit *unit, const char *path) {
-    unit_add(unit, "BindReadOnlyPaths", "a(ssbt)", json_pack("[[ssii]]", path, path, 0, 0),
-             xasprintf("BindReadOnlyPaths=%s:%s:norbind", path, path));
-}
-
-void plan_use_skeleton(Unit *unit) {
-    /* Not TemporaryFileSystem=/, which systemd drops without a word when DynamicUser= is on. */
-    unit_set_string(unit, "RootDirectory", SKELETON_DIR);
-    plan_bind_read_only(unit, "/usr");
-    if (!path_is_within(HELPER_DIR, "/usr") || path_is_within(HELPER_DIR, "/usr/local"))
-        plan_bind_read_only(unit, HELPER_DIR);
-}
-
 static void add_file_system(Unit *unit, const PlanInput *input) {
     uint64_t size = plan_tmpfs_size(&input->policy->limits);
     AUTO_FREE char *options =
         xasprintf("mode=755,size=%s", size == UNLIMITED ? "50%" : format_number(size).text);
 
-    plan_use_skeleton(unit);
+    plan_use_skeleton(unit, input);
     unit_add(unit, "TemporaryFileSystem", "a(ss)", json_pack("[[ss]]", "/var", options),
              xasprintf("TemporaryFileSystem=/var:%s", options));
     unit_set_string(unit, "ProtectHome", "yes");
-    if (input->systemd_version >= 257)
-        unit_set_boolean(unit, "BindLogSockets", false);
 }
 
 static void add_filter(Unit *unit, const ProcessPolicy *process) {

@@ -8,7 +8,7 @@
 #include "policy/policy.h"
 
 #define SLICE "unitbox.slice"
-/* RootDirectory= of every run: links into /usr, and nothing else. */
+/* RootDirectory= of every run and helper: links and mount points, and nothing else. */
 #define SKELETON_DIR RUNTIME_DIR "/root"
 /* A pool renews a sandbox that has waited this long, so that it does not fall far behind the host. */
 #define STANDBY_MAX_USEC (600 * USEC_PER_SEC)
@@ -39,6 +39,7 @@ typedef struct PlanInput {
     bool standby;
     const SecretList *secrets;
     PrefixList name_servers; /* the host's */
+    Strv network_folders;    /* outside /etc and /usr, with the host's resolver files and CAs */
     dev_t workspace_device;  /* 0 without a workspace */
 } PlanInput;
 
@@ -73,8 +74,10 @@ void plan_limit_processors(Unit *unit, const Limits *limits);
 void plan_load_secrets(Unit *unit, const PlanInput *input, bool for_proxy);
 
 /* Makes the skeleton, with the host's /usr in it, a unit's root. */
-void plan_use_skeleton(Unit *unit);
-void plan_bind_read_only(Unit *unit, const char *path);
+void plan_use_skeleton(Unit *unit, const PlanInput *input);
+/* The same with the journal, and for a helper that `dials`, with what resolving names and verifying servers
+ * take. */
+void plan_enclose_helper(Unit *unit, const PlanInput *input, bool dials);
 
 void plan_agent(Plan *plan, const PlanInput *input);
 void plan_cache(Plan *plan, const PlanInput *input);

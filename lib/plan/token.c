@@ -1,5 +1,6 @@
 /* The token helper's service: the only unit that is given the long-lived secrets. */
 
+#include "base/alloc.h"
 #include "plan/plan.h"
 
 static bool runs_programs(const Policy *policy) {
@@ -16,6 +17,12 @@ void plan_token(Plan *plan, const PlanInput *input) {
     unit_set_command(unit, "ExecStopPost", HELPER_DIR "/unitbox-token --revoke");
     /* Longer than a call that is under way and all attempts to revoke. */
     unit_set_duration(unit, "TimeoutStopUSec", 90 * USEC_PER_SEC);
+    /* A program of Type=exec may lie anywhere, and take long. */
+    if (!runs_programs(input->policy)) {
+        plan_enclose_helper(unit, input, true);
+        /* The command waits for it, so systemd is to start it first and the kernel to prefer it. */
+        unit_add(unit, "Nice", "i", json_integer(-10), xstrdup("Nice=-10"));
+    }
     /* A program of Type=exec may be minting or revoking when the run ends. */
     unit_set_string(unit, "KillMode", "mixed");
     /* It may also be written for a runtime that compiles as it goes. */

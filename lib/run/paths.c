@@ -6,8 +6,10 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "rules/name-servers.h"
 #include "run/record.h"
 #include "run/stage.h"
+#include "trust/trust.h"
 
 const char *const credential_stores[] = {
     "/etc/credstore.encrypted",
@@ -140,8 +142,33 @@ int paths_check_base(const char *path, const SecretList *secrets, char **ret_pat
     return r;
 }
 
+Strv paths_find_network_folders(void) {
+    /* The last is where glibc asks systemd-resolved. */
+    const char *const files[] = {RESOLV_CONF,          "/etc/hosts",
+                                 "/etc/nsswitch.conf", "/etc/ssl/certs",
+                                 trust_host_bundle(),  "/run/systemd/resolve/io.systemd.Resolve"};
+    Strv folders = {0};
+
+    for (size_t i = 0; i < ELEMENTS(files); i++) {
+        AUTO_FREE char *real = files[i] ? realpath(files[i], NULL) : NULL;
+
+        if (!real || path_is_within(real, "/etc") || path_is_within(real, "/usr"))
+            continue;
+        /* Never all of /run or /var. */
+        if (strrchr(real, '/') > strchrnul(real + 1, '/'))
+            *strrchr(real, '/') = 0;
+        if (!strv_contains(&folders, real))
+            strv_add(&folders, real);
+    }
+    return folders;
+}
+
 int paths_prepare(void) {
-    static const char *const links[] = {"bin", "sbin", "lib", "lib64"};
+    static const char *const links[][2] = {{"bin", "usr/bin"},
+                                           {"sbin", "usr/sbin"},
+                                           {"lib", "usr/lib"},
+                                           {"lib64", "usr/lib64"},
+                                           {"var/run", "../run"}};
     static const char *const folders[] = {STATE_DIR, RECORDS_DIR, KEPT_DIR, CACHE_DIR, LIVE_DIR};
     int r;
 
@@ -152,12 +179,11 @@ int paths_prepare(void) {
     __attribute__((unused)) AUTO_CLOSE int loop = open("/dev/loop-control", O_RDONLY | O_CLOEXEC);
 
     mode_t mask = umask(0022);
-    r = mkdir_parents(AT_FDCWD, SKELETON_DIR, 0755);
+    r = mkdir_parents(AT_FDCWD, SKELETON_DIR "/var", 0755);
     umask(mask);
     for (size_t i = 0; r >= 0 && i < ELEMENTS(links); i++) {
-        AUTO_FREE char *link = xasprintf(SKELETON_DIR "/%s", links[i]),
-                       *target = xasprintf("usr/%s", links[i]);
-        if (symlink(target, link) < 0 && errno != EEXIST)
+        AUTO_FREE char *link = xasprintf(SKELETON_DIR "/%s", links[i][0]);
+        if (symlink(links[i][1], link) < 0 && errno != EEXIST)
             r = fail(errno, "cannot create %s: %m", link);
     }
     for (size_t i = 0; r >= 0 && i < ELEMENTS(folders); i++)

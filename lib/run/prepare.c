@@ -143,10 +143,12 @@ int launch_plan(Launch *launch, unsigned systemd_version) {
         .standby = launch->request->standby,
         .secrets = &launch->secrets,
         .name_servers = name_servers_read(RESOLV_CONF),
+        .network_folders = paths_find_network_folders(),
         .workspace_device = launch->workspace.st_dev,
     };
     plan_make(&input, &launch->plan);
     free(input.name_servers.items);
+    strv_clear(&input.network_folders);
     return 0;
 }
 

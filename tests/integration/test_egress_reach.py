@@ -54,6 +54,19 @@ def test_only_allowed_names_are_looked_up(unitbox, name_server, serve, ca):
     assert set(name_server.asked) == {"api.test", "missing.wild.test"}
 
 
+@pytest.mark.parametrize("target", ["../run/resolver/conf", "/var/run/resolver/conf", "/run/resolver.conf"])
+def test_resolv_conf_may_be_a_link_out_of_etc(unitbox, name_server, serve, ca, write_file, target):
+    name_server.addresses["api.test"] = [serve("real.test", identity=ca.issue("api.test")).address]
+    link = Path("/etc/resolv.conf")
+    write_file((link.parent / target).resolve(), link.read_text())
+    link.unlink()
+    link.symlink_to(target)
+    result = unitbox("run", *granting(ca, "Allow=api.test"), "curl", "-sS", "https://api.test/")
+    link.unlink()
+    link.touch()
+    assert result.stdout == "ok\n"
+
+
 def test_the_next_address_is_tried(unitbox, host, ca, write_file):
     # The c-ares of Debian 13 would file the last line under the name that ::1 has already.
     write_file("/etc/hosts", "127.0.0.1 localhost\n")
