@@ -1,6 +1,7 @@
 #include "relay.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -247,6 +248,8 @@ int relay_run(Relay *relay) {
     bool raw = false;
     int master = -1;
 
+    /* This process now only waits, perhaps for hours. */
+    malloc_trim(0);
     signals_to_pass_on(&set);
     AUTO_CLOSE int signal_fd = signalfd(-1, &set, SFD_CLOEXEC);
     struct pollfd fds[] = {{relay->control_fd, POLLIN}, {signal_fd, POLLIN}};

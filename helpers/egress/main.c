@@ -25,9 +25,10 @@ typedef struct Egress {
     Control control;
     Listener *listeners;
     size_t n_listeners;
-    Task on_signal, on_tokens;
+    Task on_signal, on_tokens, on_trim;
     Watch signals, status, tokens;
-    Timer parting;
+    Timer parting, trim;
+    bool trimmed; /* in this turn */
     uint64_t stop_at;
     unsigned parting_turns;
 } Egress;
@@ -68,8 +69,19 @@ static void on_tokens(Task *task) {
         loop_exit(r);
 }
 
+static void on_trim(Task *task) {
+    malloc_trim(0);
+    CONTAINER(task, Egress, on_trim)->trimmed = true;
+}
+
+/* What a handshake or a burst has freed goes back to the host within a second. An idle proxy never wakes. */
 static int on_barrier(void *userdata) {
-    return ledger_commit(userdata, false);
+    Egress *egress = userdata;
+
+    if (!egress->trimmed && !egress->trim.task)
+        timer_set(&egress->trim, loop_now() + USEC_PER_SEC, &egress->on_trim);
+    egress->trimmed = false;
+    return ledger_commit(egress->proxy.ledger, false);
 }
 
 static int read_login(Proxy *proxy) {
@@ -139,7 +151,8 @@ static int serve(Egress *egress) {
         (r = watch_tokens(egress)) < 0 || (r = start_listeners(egress)) < 0 ||
         (r = helper_report_ready(&egress->helper, NULL)) < 0)
         return r;
-    return loop_run(on_barrier, proxy->ledger);
+    egress->on_trim.run = on_trim;
+    return loop_run(on_barrier, egress);
 }
 
 static int run(Egress *egress) {

@@ -1,6 +1,7 @@
 #include "monitor.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
@@ -127,6 +128,7 @@ static int keep_time(Watch *watch) {
 
         if (!first && !watch->settled) {
             scratch_bypass_cache(watch->monitor.scratch);
+            malloc_trim(0);
             watch->settled = true;
         }
         watch->check_at = now + (first ? MIN(pause, USEC_PER_SEC) : pause);

@@ -1,12 +1,12 @@
 #include "keeper.h"
 
-#include <openssl/sha.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/param.h>
 
 #include "base/alloc.h"
 #include "base/fail.h"
+#include "base/sha256.h"
 #include "base/text.h"
 #include "credentials/encoding.h"
 #include "http.h"
@@ -155,9 +155,8 @@ static int obtain(Keeper *keeper, Held *held) {
 
     /* The hash of something short would let a reader of the journal guess it. */
     if (token->text && strlen(token->text) >= 16) {
-        uint8_t digest[SHA256_DIGEST_LENGTH];
-        AUTO_FREE char *hex = hex_encode(SHA256((uint8_t *)token->text, strlen(token->text), digest), 8);
-        memcpy(held->fingerprint, hex, sizeof(held->fingerprint));
+        AUTO_FREE char *hex = sha256_hex(token->text, strlen(token->text));
+        memcpy(held->fingerprint, hex, sizeof(held->fingerprint) - 1);
     }
     held->serial = ++keeper->serial;
     set_lifetime(held, started, token->lifetime);

@@ -3,6 +3,7 @@
  *
  * With --revoke it is its unit's stop stage, which has work only if the helper did not end by itself. */
 
+#include <malloc.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/eventfd.h>
@@ -90,6 +91,7 @@ static int serve(Office *office, const sigset_t *signals) {
                 (struct pollfd){json_object_size(office->messages) ? office->helper.tokens_fd : -1, POLLOUT};
         }
         pthread_mutex_unlock(&office->lock);
+        malloc_trim(0);
     }
     return r;
 }
@@ -162,6 +164,8 @@ int main(int argc, char **argv) {
     /* No core dump, and no way in for a program of Type=exec, which has the same user. */
     prctl(PR_SET_DUMPABLE, 0);
     signal(SIGPIPE, SIG_IGN);
+    /* Only the main arena's end can be given back. */
+    mallopt(M_ARENA_MAX, 1);
 
     CLEANUP(office_clear) Office office;
     int r = office_init(&office, recovering ? "token-stop" : "token");

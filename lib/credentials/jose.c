@@ -3,10 +3,10 @@
 #include <openssl/core_names.h>
 #include <openssl/ec.h>
 #include <openssl/pem.h>
-#include <openssl/sha.h>
 
 #include "base/alloc.h"
 #include "base/fail.h"
+#include "base/sha256.h"
 #include "base/text.h"
 #include "credentials/encoding.h"
 
@@ -90,9 +90,8 @@ static int signing_key_load(SigningKey *key, const char *pem, const char *id) {
         return r;
 
     AUTO_FREE char *text = must(json_dumps(key->members, JSON_COMPACT | JSON_SORT_KEYS));
-    uint8_t digest[SHA256_DIGEST_LENGTH];
-    key->id = *id ? xstrdup(id)
-                  : base64url_encode(SHA256((const uint8_t *)text, strlen(text), digest), sizeof(digest));
+    uint8_t digest[SHA256_SIZE];
+    key->id = *id ? xstrdup(id) : base64url_encode(sha256(text, strlen(text), digest), sizeof(digest));
     return 0;
 }
 

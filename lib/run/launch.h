@@ -38,7 +38,6 @@ int launch_plan(Launch *launch, unsigned systemd_version);
 int launch_start(Launch *launch);
 
 /* SHA-256, in hexadecimal. */
-char *launch_hash(const char *text);
 char *launch_hash_policy(const Policy *policy);
 
 void launch_deinit(Launch *launch);

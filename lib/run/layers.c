@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/sha256.h"
 #include "base/text.h"
 #include "run/cache.h"
 #include "run/image.h"
@@ -57,7 +58,8 @@ static char *identify_policy(const Launch *launch) {
         return xstrdup(name);
 
     /* One that came through a pipe has no path. */
-    AUTO_FREE char *hash = path ? launch_hash(path) : xstrdup(json_get_string(launch->record, "policy_hash"));
+    AUTO_FREE char *hash =
+        path ? sha256_hex(path, strlen(path)) : xstrdup(json_get_string(launch->record, "policy_hash"));
     return xasprintf("%s@%.16s", name_is_valid(name) ? name : "file", hash);
 }
 

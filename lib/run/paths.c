@@ -6,10 +6,8 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "rules/name-servers.h"
 #include "run/record.h"
 #include "run/stage.h"
-#include "trust/trust.h"
 
 const char *const credential_stores[] = {
     "/etc/credstore.encrypted",
@@ -140,27 +138,6 @@ int paths_check_base(const char *path, const SecretList *secrets, char **ret_pat
         return fail(ENOTDIR, "%s is not a folder; `unitbox image add` takes an image file", real);
     *ret_path = TAKE(real);
     return r;
-}
-
-Strv paths_find_network_folders(void) {
-    /* The last is where glibc asks systemd-resolved. */
-    const char *const files[] = {RESOLV_CONF,          "/etc/hosts",
-                                 "/etc/nsswitch.conf", "/etc/ssl/certs",
-                                 trust_host_bundle(),  "/run/systemd/resolve/io.systemd.Resolve"};
-    Strv folders = {0};
-
-    for (size_t i = 0; i < ELEMENTS(files); i++) {
-        AUTO_FREE char *real = files[i] ? realpath(files[i], NULL) : NULL;
-
-        if (!real || path_is_within(real, "/etc") || path_is_within(real, "/usr"))
-            continue;
-        /* Never all of /run or /var. */
-        if (strrchr(real, '/') > strchrnul(real + 1, '/'))
-            *strrchr(real, '/') = 0;
-        if (!strv_contains(&folders, real))
-            strv_add(&folders, real);
-    }
-    return folders;
 }
 
 int paths_prepare(void) {

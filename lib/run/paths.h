@@ -20,8 +20,5 @@ int paths_check_read_only(const char *path, const SecretList *secrets);
 /* And for a folder named by Base=. */
 int paths_check_base(const char *path, const SecretList *secrets, char **ret_path);
 
-/* Where the links in /etc to the host's resolver files and CAs lead. */
-Strv paths_find_network_folders(void);
-
 /* Creates our own folders and the skeleton, if they are not there yet. */
 int paths_prepare(void);

@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/sha256.h"
 #include "base/text.h"
 #include "rules/name-servers.h"
 
@@ -29,7 +30,7 @@ char *pool_fingerprint(const Launch *launch) {
         add_file(facts, launch->secrets.items[i].path);
 
     AUTO_FREE char *text = json_format(facts);
-    return launch_hash(text);
+    return sha256_hex(text, strlen(text));
 }
 
 /* A sandbox is made before its workspace's disk is known. */

@@ -1,12 +1,11 @@
 /* The first half of a launch: the checks, the record and the plan. */
 
-/* Fetching SHA-256 from a provider takes longer than all the rest of this file. */
-#define OPENSSL_SUPPRESS_DEPRECATED
-#include <openssl/sha.h>
 #include <systemd/sd-id128.h>
 
 #include "base/alloc.h"
 #include "base/fail.h"
+#include "base/file.h"
+#include "base/sha256.h"
 #include "base/text.h"
 #include "rules/name-servers.h"
 #include "run/access.h"
@@ -20,21 +19,11 @@
 
 #define COMMAND_SHOWN_MAX 200
 
-char *launch_hash(const char *text) {
-    unsigned char digest[SHA256_DIGEST_LENGTH];
-    SHA256_CTX context;
-
-    SHA256_Init(&context);
-    SHA256_Update(&context, text, strlen(text));
-    SHA256_Final(digest, &context);
-    return hex_encode(digest, sizeof(digest));
-}
-
 char *launch_hash_policy(const Policy *policy) {
     AUTO_JSON json_t *description = policy_describe(policy);
     AUTO_FREE char *text = json_format(description);
 
-    return launch_hash(text);
+    return sha256_hex(text, strlen(text));
 }
 
 static int begin_record(Launch *launch, const char *workspace) {
@@ -129,6 +118,28 @@ int launch_prepare(Launch *launch, const RunRequest *request) {
     return layers_prepare(launch, earlier);
 }
 
+/* Where the links in /etc to the host's resolver files and CAs lead. */
+static Strv find_network_folders(void) {
+    /* The last is where glibc asks systemd-resolved. */
+    const char *const files[] = {RESOLV_CONF,          "/etc/hosts",
+                                 "/etc/nsswitch.conf", "/etc/ssl/certs",
+                                 trust_host_bundle(),  "/run/systemd/resolve/io.systemd.Resolve"};
+    Strv folders = {0};
+
+    for (size_t i = 0; i < ELEMENTS(files); i++) {
+        AUTO_FREE char *real = files[i] ? realpath(files[i], NULL) : NULL;
+
+        if (!real || path_is_within(real, "/etc") || path_is_within(real, "/usr"))
+            continue;
+        /* Never all of /run or /var. */
+        if (strrchr(real, '/') > strchrnul(real + 1, '/'))
+            *strrchr(real, '/') = 0;
+        if (!strv_contains(&folders, real))
+            strv_add(&folders, real);
+    }
+    return folders;
+}
+
 int launch_plan(Launch *launch, unsigned systemd_version) {
     int r = systemd_version == 0 ? manager_get_version(&launch->manager, &systemd_version) : 0;
     if (r < 0)
@@ -143,7 +154,7 @@ int launch_plan(Launch *launch, unsigned systemd_version) {
         .standby = launch->request->standby,
         .secrets = &launch->secrets,
         .name_servers = name_servers_read(RESOLV_CONF),
-        .network_folders = paths_find_network_folders(),
+        .network_folders = find_network_folders(),
         .workspace_device = launch->workspace.st_dev,
     };
     plan_make(&input, &launch->plan);

@@ -1,23 +1,21 @@
 #include "run/secret.h"
 
 #include <libgen.h>
-#include <openssl/sha.h>
 #include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/sha256.h"
 #include "base/text.h"
 #include "run/paths.h"
 
 /* Its name in $CREDENTIALS_DIRECTORY. systemd decrypts a secret only under the name that it was made with. */
 static char *secret_id(const char *secret) {
-    uint8_t digest[SHA256_DIGEST_LENGTH];
-
     if (secret[0] != '/')
         return xstrdup(secret);
-    AUTO_FREE char *hex = hex_encode(SHA256((const uint8_t *)secret, strlen(secret), digest), 16);
-    return xasprintf("path+%s", hex);
+    AUTO_FREE char *hex = sha256_hex(secret, strlen(secret));
+    return xasprintf("path+%.32s", hex);
 }
 
 static bool anyone_can_read(const char *path, mode_t mode) {

@@ -13,6 +13,7 @@
 
 #include "base/alloc.h"
 #include "base/fail.h"
+#include "base/sha256.h"
 #include "rules/address.h"
 #include "trust/pem.h"
 #include "trust/trust.h"
@@ -117,18 +118,15 @@ static Der encode_point(const EC_KEY *key) {
     return point;
 }
 
-static Der sha256(Der data) {
-    Der digest = {.size = SHA256_DIGEST_LENGTH};
-    SHA256_CTX context;
+static Der digest_of(Der data) {
+    Der digest = {.size = SHA256_SIZE};
 
-    SHA256_Init(&context);
-    SHA256_Update(&context, data.bytes, data.size);
-    SHA256_Final(digest.bytes, &context);
+    sha256(data.bytes, data.size, digest.bytes);
     return digest;
 }
 
 static Der key_id(const EC_KEY *key) {
-    return raw(sha256(encode_point(key)).bytes, 20);
+    return raw(digest_of(encode_point(key)).bytes, 20);
 }
 
 /* 64 bits more than the order has, so that reducing them leaves no bias (FIPS 186-5, A.2.1). */
@@ -187,7 +185,7 @@ static int sign(const Issuer *issuer, const Der *subject, const EC_KEY *key, con
         WRAP(SEQUENCE, LITERAL(VERSION_3), WRAP(INTEGER, serial), LITERAL(ECDSA_WITH_SHA256), issuer->subject,
              validity, *subject, public, WRAP(0xa3, WRAP(SEQUENCE, *extensions, own_id, issuer_id)));
 
-    Der digest = sha256(body);
+    Der digest = digest_of(body);
     CLEANUP(ECDSA_SIG_freep)
     ECDSA_SIG *signature = own ? sign_without_provider(issuer->key, &digest)
                                : ECDSA_do_sign(digest.bytes, (int)digest.size, issuer->key);

@@ -204,3 +204,9 @@ def test_boundary_that_does_not_hold_keeps_the_command_from_starting(unitbox, ru
 def test_security_label_that_is_not_in_force_is_refused(unitbox, key):
     result = unitbox("run", "-p", f"{key}=absent", "echo", "started")
     assert (result.status, result.stdout) == (125, "") and f"{key}=absent is not in force" in result.stderr
+
+
+def test_stages_load_no_library_that_they_do_not_need():
+    for stage in "init", "overlay", "finish":
+        libraries = output("ldd", f"/usr/libexec/unitbox/unitbox-{stage}")
+        assert "libjansson" in libraries and "libcrypto" not in libraries

@@ -2,11 +2,11 @@
 
 #include <ctype.h>
 #include <openssl/hmac.h>
-#include <openssl/sha.h>
 #include <stdio.h>
 
 #include "base/alloc.h"
 #include "base/fail.h"
+#include "base/sha256.h"
 #include "base/strv.h"
 #include "base/text.h"
 #include "credentials/encoding.h"
@@ -43,11 +43,6 @@ int sigv4_check(const Head *request, const char *placeholder) {
         return fail(EINVAL, "a body that is signed chunk by chunk cannot be signed again; turn off chunked "
                             "encoding or payload signing in the SDK");
     return !payload && request->has_body && request->length != 0;
-}
-
-static char *sha256_hex(const void *data, size_t size) {
-    uint8_t digest[SHA256_DIGEST_LENGTH];
-    return hex_encode(SHA256(data, size, digest), sizeof(digest));
 }
 
 static char *recode(const char *text, size_t length, char plus, const char *keep) {
@@ -137,7 +132,7 @@ static char *hash_request(const Head *request, const Scope *scope, const Strv *n
     AUTO_FREE char *path = canonical_path(request->path, scope->service);
     AUTO_FREE char *query = canonical_query(request->query), *list = strv_join(names, ";");
     EVP_MD_CTX *hash = must(EVP_MD_CTX_new());
-    uint8_t digest[SHA256_DIGEST_LENGTH];
+    uint8_t digest[SHA256_SIZE];
 
     EVP_DigestInit(hash, EVP_sha256());
     hash_text(hash, request->method, "\n");
@@ -158,7 +153,7 @@ static char *hash_request(const Head *request, const Scope *scope, const Strv *n
 /* Each step's result is the key of the next. */
 static char *sign(const char *secret, const char *const *steps) {
     AUTO_WIPE char *first = xcalloc(strlen(secret) + 5, 1);
-    uint8_t key[SHA256_DIGEST_LENGTH];
+    uint8_t key[SHA256_SIZE];
 
     stpcpy(stpcpy(first, "AWS4"), secret);
     for (size_t i = 0; steps[i]; i++)

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define SHA256_SIZE 32
+
+/* Returns `digest`. */
+uint8_t *sha256(const void *data, size_t size, uint8_t digest[SHA256_SIZE]);
+char *sha256_hex(const void *data, size_t size);
