@@ -34,7 +34,10 @@ static char *finish_one(Stage *stage, const HelperKind *kind, int status_fd, boo
             if (json_is_string(note) && i < NOTES_MAX)
                 record_add_note(stage->record, "%s", json_string_value(note));
     }
-    return failure || done || !started ? failure : xasprintf("its %s died", kind->title);
+    if (failure || done || !started)
+        return failure;
+    return xasprintf("its %s died; see journalctl -u unitbox-%s-%s", kind->title, kind->name,
+                     json_get_string(stage->record, "run"));
 }
 
 /* What the command sent just before it ended must still be passed on, or be audited as refused. */
@@ -45,20 +48,20 @@ static char *release_proxy(Stage *stage, Shelf *shelf) {
     struct pollfd fds[] = {{status, POLLIN}, {demand, POLLIN}};
 
     poll(fds, ELEMENTS(fds), 0);
-    int r = !fds[0].revents && fds[1].revents ? stage_start_proxy(stage, input) : 0;
+    bool wanted = !fds[0].revents && fds[1].revents && !json_get_boolean(shelf->notes, "proxy_ended");
+    int r = wanted ? stage_start_proxy(stage, input, -1) : 0;
     /* This tells it to end. If it was never started, its end of the channel goes away with `input`. */
     shutdown(status, SHUT_WR);
     return r < 0 ? xstrdup(failure_message()) : NULL;
 }
 
 char *helpers_finish(Stage *stage, Shelf *shelf) {
-    bool command_started = json_get_boolean(shelf->notes, "started");
     char *first = release_proxy(stage, shelf);
 
     for (const HelperKind *kind = helper_kinds; kind->name; kind++) {
         AUTO_CLOSE int status_fd = message_take_fd(&stage->parcel, kind->name);
-        AUTO_FREE char *failure =
-            status_fd < 0 ? NULL : finish_one(stage, kind, status_fd, command_started && !kind->on_demand);
+        bool started = json_get_boolean(shelf->notes, kind->on_demand ? "proxy_ended" : "started");
+        AUTO_FREE char *failure = status_fd < 0 ? NULL : finish_one(stage, kind, status_fd, started);
 
         if (!first)
             first = TAKE(failure);

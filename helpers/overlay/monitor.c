@@ -15,8 +15,10 @@
 #include "base/channel.h"
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "plan/plan.h"
 #include "run/disk.h"
+#include "run/manager.h"
 #include "run/outcome.h"
 #include "run/output.h"
 
@@ -30,6 +32,7 @@
 typedef struct Watch {
     Monitor monitor;
     int journal_fd;
+    int proxy_fd; /* hangs up when the proxy's unit has ended */
     uint64_t output_cost;
     uint64_t scratch_free;
     uint64_t check_at, kill_at, proxy_at;
@@ -105,12 +108,31 @@ static uint64_t check_disk(Watch *watch) {
 
 static void start_proxy(Watch *watch) {
     Monitor *monitor = &watch->monitor;
+    AUTO_CLOSE int output = -1;
 
-    if (stage_start_proxy(monitor->stage, monitor->proxy_input_fd) < 0)
+    if (pipe_open(&watch->proxy_fd, &output) < 0 ||
+        stage_start_proxy(monitor->stage, monitor->proxy_input_fd, output) < 0)
         end_run(watch, CAUSE_HELPER_FAILED, EXIT_UNITBOX, SIGKILL, failure_message());
     closep(&monitor->proxy_input_fd);
     closep(&monitor->demand_fd);
     watch->proxy_at = UNLIMITED;
+}
+
+static void outlive_proxy(Watch *watch) {
+    const Stage *stage = watch->monitor.stage;
+    AUTO_FREE char *unit = plan_unit_name("run", json_get_string(stage->record, "run"), "service"),
+                   *state = NULL;
+    AUTO_JSON json_t *note = must(json_pack("{sb}", "proxy_ended", true));
+    AUTO_MANAGER manager = {0};
+
+    closep(&watch->proxy_fd);
+    /* A stop of the run stops the proxy too. */
+    if (manager_get_string(&manager, unit, "Unit", "ActiveState", &state) >= 0 &&
+        streq(state, "deactivating"))
+        return;
+    stage_shelve(stage, note, NULL);
+    if (manager_stop(&manager, unit) < 0)
+        end_run(watch, CAUSE_HELPER_FAILED, EXIT_UNITBOX, SIGKILL, failure_message());
 }
 
 static int keep_time(Watch *watch) {
@@ -143,16 +165,20 @@ static void watch_run(Watch *watch) {
         {monitor->output_fd < 0 ? monitor->caller_fd : -1, POLLIN},
         {monitor->output_fd, POLLIN},
         {monitor->demand_fd, POLLIN},
+        {-1, 0},
     };
 
     while (!fds[0].revents) {
         int timeout = keep_time(watch);
 
         fds[3].fd = monitor->demand_fd;
+        fds[4].fd = watch->proxy_fd;
         if (poll(fds, ELEMENTS(fds), timeout) < 0)
             continue;
         if (fds[3].revents)
             start_proxy(watch);
+        if (fds[4].revents && !fds[0].revents)
+            outlive_proxy(watch);
         if (fds[1].revents && !fds[0].revents && !hear_caller(watch))
             fds[1].fd = -1;
         if (fds[2].revents && !move_output(watch))
@@ -220,7 +246,10 @@ int monitor_start(const Monitor *monitor) {
 
     uint64_t proxy_at =
         policy_has_network(monitor->stage->policy) ? now_usec(CLOCK_MONOTONIC) + PROXY_AHEAD_USEC : UNLIMITED;
-    watch_run(
-        &(Watch){.proxy_at = proxy_at, .monitor = *monitor, .journal_fd = journal, .kill_at = UNLIMITED});
+    watch_run(&(Watch){.proxy_at = proxy_at,
+                       .monitor = *monitor,
+                       .journal_fd = journal,
+                       .proxy_fd = -1,
+                       .kill_at = UNLIMITED});
     _exit(EXIT_SUCCESS);
 }

@@ -30,6 +30,7 @@ void plan_start_with_agent(Plan *plan, Unit *unit) {
     unit_set_words(plan->agent, "Wants", unit->name);
     /* No After= goes with it: the finish stage waits for the helpers, so they must stop before it ends. */
     unit_set_words(unit, "BindsTo", plan->agent->name);
+    unit_set_words(unit, "PropagatesStopTo", plan->agent->name);
 }
 
 Unit *plan_add_service(Plan *plan, const PlanInput *input, const char *role, const char *purpose) {
@@ -65,7 +66,6 @@ Unit *plan_add_helper(Plan *plan, const PlanInput *input, const char *role, cons
     AUTO_FREE char *program = xasprintf(HELPER_DIR "/unitbox-%s", role);
 
     unit_set_command(unit, "ExecStart", program);
-    unit_set_words(unit, "PropagatesStopTo", plan->agent->name);
     /* So that at shutdown it still has a network to revoke over. */
     unit_set_words(unit, "After", "network.target");
     unit_set_string(unit, "StandardOutput", "journal");

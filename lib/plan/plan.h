@@ -63,12 +63,12 @@ uint64_t plan_tmpfs_size(const Limits *limits);
 
 Unit *plan_add_unit(Plan *plan, const PlanInput *input, const char *role, const char *type,
                     const char *purpose);
-/* The unit starts beside the agent's, and is stopped as soon as that begins to end. */
+/* The unit starts beside the agent's, and each is stopped as soon as the other begins to end. */
 void plan_start_with_agent(Plan *plan, Unit *unit);
 char *plan_user_name(const char *role, const char *invocation);
 /* Adds a service with a user of its own and the confinement that all of them share. */
 Unit *plan_add_service(Plan *plan, const PlanInput *input, const char *role, const char *purpose);
-/* The same for a helper that talks to the network and whose end ends the run. It runs unitbox-ROLE. */
+/* The same for a helper, which runs unitbox-ROLE. */
 Unit *plan_add_helper(Plan *plan, const PlanInput *input, const char *role, const char *purpose);
 void plan_limit_processors(Unit *unit, const Limits *limits);
 void plan_load_secrets(Unit *unit, const PlanInput *input, bool for_proxy);

@@ -23,12 +23,14 @@ int stage_shelve(const Stage *stage, const json_t *body, const NamedFd *fds) {
     return channel_send(stage->shelf_fd, body, fds, MSG_DONTWAIT);
 }
 
-int stage_start_proxy(const Stage *stage, int input_fd) {
+int stage_start_proxy(const Stage *stage, int input_fd, int output_fd) {
     CLEANUP(unit_clear) Unit unit;
     AUTO_MANAGER manager = {0};
 
     unit_import(&unit, json_object_get(stage->live, "proxy"));
     unit_set_fd(&unit, "StandardInputFileDescriptor", input_fd);
+    if (output_fd >= 0)
+        unit_set_fd(&unit, "StandardOutputFileDescriptor", output_fd);
     int r = manager_start(&manager, (Unit *[]){&unit}, 1);
     return r == -EEXIST ? 0 : r;
 }

@@ -61,8 +61,9 @@ int stage_enter_host(const Stage *stage);
 /* Leaves members and descriptors for the finish stage. Either may be NULL. */
 int stage_shelve(const Stage *stage, const json_t *body, const NamedFd *fds);
 
-/* Starts the proxy's unit, unless that has been done. `input_fd` is "proxy_input". */
-int stage_start_proxy(const Stage *stage, int input_fd);
+/* Starts the proxy's unit, unless that has been done. `input_fd` is "proxy_input". The unit holds
+ * `output_fd`, which may be -1, until it has ended. */
+int stage_start_proxy(const Stage *stage, int input_fd, int output_fd);
 
 /* A helper, by its name in the parcel. The list ends with a NULL name. */
 typedef struct HelperKind {

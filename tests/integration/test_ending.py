@@ -152,3 +152,12 @@ def test_slow_finish_stage_survives_a_reload(unitbox, run_name):
     time.sleep(0.3)
     os.kill(proxy, signal.SIGCONT)
     assert process.wait(30) == 0
+
+
+@pytest.mark.parametrize("fault", ["", "ExecStart=\nExecStart=/usr/missing"])
+def test_proxy_that_cannot_start_fails_the_run(unitbox, run_name, write_file, fault):
+    write_file(f"/run/systemd/system/unitbox-egress-{run_name}.service.d/a.conf", f"[Service]\n{fault}\n")
+    output("systemctl", "daemon-reload")
+    result = unitbox("run", "-u", run_name, "getent", "hosts", "denied.test")
+    assert ending(unitbox, run_name) == ((125, "helper-failed", False) if fault else (2, "exited", False))
+    assert (f"journalctl -u unitbox-egress-{run_name}" in result.stderr) == bool(fault)

@@ -104,7 +104,9 @@ def test_sigkill_of_any_process_at_any_moment(unitbox, journal, world, workspace
                                  "-c", WORK, user=user)
         hits += kill_one(victim, run, launcher, chance)
         print(number, victim, user)
-        causes[check_aftermath(unitbox, journal, world, run, user, launcher)] += 1
+        cause = check_aftermath(unitbox, journal, world, run, user, launcher)
+        assert cause != "stopped"
+        causes[cause] += 1
         if hits == (1000 if LONG else 16):
             break
     print(causes)
