@@ -82,7 +82,7 @@ def _measure_scrubbing(report, root):
         # Base64 is the worst case: every byte could be part of a token.
         for name, encode in ("binary", bytes), ("base64", base64.b64encode):
             (root / "v1" / name).write_bytes(encode(os.urandom(SIZE))[:SIZE])
-            sides = in_turns(15, *(_download(shell, host, name) for host in ("api.test", "plain.test")))
+            sides = in_turns(50, *(_download(shell, host, name) for host in ("api.test", "plain.test")))
             times, costs = zip(*(zip(*side) for side in sides))
             report.ratio(f"Download of {SIZE >> 20} MiB of {name}, scrubbed to not", *times, at_most=1.1)
             report.ratio("The same: the proxy's CPU", *costs)
@@ -90,7 +90,7 @@ def _measure_scrubbing(report, root):
 
 def _measure_start(report, root):
     starts = (timed("unitbox", "run", "--policy", root / name, "true") for name in ["none", *TYPES])
-    without, *others = in_turns(30, *starts, pause=0.1)
+    without, *others = in_turns(60, *starts, pause=0.1)
     for name, figures in zip(TYPES, others):
         report.ratio(f"Start with `Type={name}`, to one without a credential", figures, without, at_most=1.6)
 
