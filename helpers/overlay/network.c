@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
+#include <netinet/tcp.h>
 #include <nftables/libnftables.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -118,6 +119,9 @@ static int add_listener(int type, const char *host, uint16_t port, int proxy_fd,
     if (fd < 0 || setsockopt(fd, IPPROTO_IP, IP_TRANSPARENT, &on, sizeof(on)) < 0 ||
         bind(fd, &address, sizeof(address)) < 0 || (type == SOCK_STREAM && listen(fd, SOMAXCONN) < 0))
         return fail(errno, "cannot listen on %s:%u in the run: %m", host, port);
+    /* Loopback has no congestion, and the host's choice may spend time on pacing. */
+    if (type == SOCK_STREAM)
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
     return hand_over(fd, proxy_fd, epoll_fd);
 }
 

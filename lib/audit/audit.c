@@ -37,15 +37,16 @@ struct Audit {
     int fd;
     uint64_t sequence;
     size_t common; /* the fields that all entries share stay at the start of `entry` */
-    size_t size;
-    char entry[AUDIT_ENTRY_MAX];
+    size_t size, capacity;
+    char *entry;
 };
 
 static void append(Audit *audit, const char *text) {
     size_t length = strlen(text);
 
-    if (audit->size + length <= sizeof(audit->entry))
-        memcpy(audit->entry + audit->size, text, length);
+    if (audit->size + length >= audit->capacity)
+        audit->entry = must(realloc(audit->entry, audit->capacity = audit->size + length + 1024));
+    memcpy(audit->entry + audit->size, text, length + 1);
     audit->size += length;
 }
 
@@ -82,8 +83,10 @@ int audit_new(const json_t *run, const char *source, Audit **ret) {
 }
 
 void audit_free(Audit *audit) {
-    if (audit)
-        closep(&audit->fd);
+    if (!audit)
+        return;
+    closep(&audit->fd);
+    free(audit->entry);
     free(audit);
 }
 
@@ -110,7 +113,7 @@ int audit_emit(Audit *audit, AuditEvent event, const AuditField *fields, const c
     }
     append_field(audit, "", "PRIORITY", format_number(priority).text);
 
-    if (audit->size > sizeof(audit->entry))
+    if (audit->size > AUDIT_ENTRY_MAX)
         return fail(EMSGSIZE, "an audit entry of %zu bytes is too long", audit->size);
     if (TEMP_FAILURE_RETRY(
             sendto(audit->fd, audit->entry, audit->size, MSG_NOSIGNAL, &journal, sizeof(journal))) < 0)
