@@ -114,8 +114,9 @@ def test_launcher_killed_at_any_moment_leaves_nothing(unitbox, workspace):
 def test_live_file_of_a_killed_process_is_removed(unitbox, run_name, cleaner):
     assert unitbox("run", "-u", f"{run_name}-ended", "true").status == 0
     process = start_ready(unitbox, "-u", run_name, *WAITING)
-    alive, ended, unrecorded = (Path("/run/unitbox/live", invocation) for invocation in (
-        status(unitbox, run_name)["invocation"], status(unitbox, f"{run_name}-ended")["invocation"], "a" * 32))
+    live = Path("/run/unitbox/live")
+    alive, ended = (live / status(unitbox, run)["invocation"] for run in (run_name, f"{run_name}-ended"))
+    unrecorded = live / ("a" * 32)
     ended.touch()
     unrecorded.touch()
     output(*cleaner.split())
