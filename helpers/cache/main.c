@@ -68,7 +68,7 @@ static int serve(Service *service) {
 int main(void) {
     Service service = {0};
 
-    int r = helper_init(&service.helper, "cache");
+    int r = helper_init(&service.helper, "cache", 0);
     if (r >= 0 && (r = serve(&service)) >= 0)
         r = helper_report_done(&service.helper, NULL);
     if (r < 0)

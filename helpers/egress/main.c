@@ -198,7 +198,8 @@ int main(void) {
     static Egress egress;
 
     tune_process();
-    int r = helper_init(&egress.helper, "egress");
+    /* There is one parcel, so a proxy that is restarted fails here, and that ends the run. */
+    int r = helper_init(&egress.helper, "egress", MSG_DONTWAIT);
     if (r < 0 || (r = loop_init()) < 0 || (r = watch_signals(&egress)) < 0 || (r = run(&egress)) < 0)
         helper_report_failure(&egress.helper);
     helper_deinit(&egress.helper);

@@ -41,14 +41,16 @@ static char *finish_one(Stage *stage, const HelperKind *kind, int status_fd, boo
 }
 
 /* What the command sent just before it ended must still be passed on, or be audited as refused. */
-static char *release_proxy(Stage *stage, Shelf *shelf) {
+static char *release_proxy(Stage *stage, Shelf *shelf, bool *ret_must_report) {
     AUTO_CLOSE int input = message_take_fd(&stage->parcel, "proxy_input"),
                    demand = shelf_take_fd(shelf, "demand");
     int status = message_peek_fd(&stage->parcel, "egress");
     struct pollfd fds[] = {{status, POLLIN}, {demand, POLLIN}};
 
     poll(fds, ELEMENTS(fds), 0);
-    bool wanted = !fds[0].revents && fds[1].revents && !json_get_boolean(shelf->notes, "proxy_ended");
+    bool ended = json_get_boolean(shelf->notes, "proxy_ended"),
+         wanted = !fds[0].revents && fds[1].revents && !ended;
+    *ret_must_report = ended || wanted;
     int r = wanted ? stage_start_proxy(stage, input, -1) : 0;
     /* This tells it to end. If it was never started, its end of the channel goes away with `input`. */
     shutdown(status, SHUT_WR);
@@ -56,11 +58,12 @@ static char *release_proxy(Stage *stage, Shelf *shelf) {
 }
 
 char *helpers_finish(Stage *stage, Shelf *shelf) {
-    char *first = release_proxy(stage, shelf);
+    bool proxy_started;
+    char *first = release_proxy(stage, shelf, &proxy_started);
 
     for (const HelperKind *kind = helper_kinds; kind->name; kind++) {
         AUTO_CLOSE int status_fd = message_take_fd(&stage->parcel, kind->name);
-        bool started = json_get_boolean(shelf->notes, kind->on_demand ? "proxy_ended" : "started");
+        bool started = kind->on_demand ? proxy_started : json_get_boolean(shelf->notes, "started");
         AUTO_FREE char *failure = status_fd < 0 ? NULL : finish_one(stage, kind, status_fd, started);
 
         if (!first)

@@ -41,7 +41,7 @@ static int office_init(Office *office, const char *name) {
         .notes = must(json_object()),
     };
 
-    int r = helper_init_peek(&office->helper, name);
+    int r = helper_init(&office->helper, name, MSG_PEEK);
     if (r < 0)
         return r;
     office->ledger_fd = message_take_fd(&office->helper.parcel, "ledger");

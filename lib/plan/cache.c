@@ -15,7 +15,7 @@ void plan_cache(Plan *plan, const PlanInput *input) {
     unit_add(unit, "AmbientCapabilities", "t", json_integer(capability),
              xstrdup("AmbientCapabilities=CAP_DAC_READ_SEARCH"));
     unit_set_filter(unit, "SystemCallFilter", "fanotify_mark");
-    plan_enclose_helper(unit, input, false);
+    plan_enclose_helper(unit, input, VIEW_JOURNAL);
     unit_set_boolean(unit, "PrivateNetwork", true);
     plan_start_with_agent(plan, unit);
 }

@@ -62,7 +62,7 @@ void plan_egress(Plan *plan, const PlanInput *input) {
     unit_set_string(unit, "StandardError", "journal");
     /* Or the agent could keep another processor busy through it. */
     plan_limit_processors(unit, &input->policy->limits);
-    plan_enclose_helper(unit, input, true);
+    plan_enclose_helper(unit, input, VIEW_NETWORK);
     plan_load_secrets(unit, input, true);
     unit_set_boolean(unit, "MemoryDenyWriteExecute", true);
     plan_address_filter(unit, input);

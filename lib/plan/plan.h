@@ -75,9 +75,14 @@ void plan_load_secrets(Unit *unit, const PlanInput *input, bool for_proxy);
 
 /* Makes the skeleton, with the host's /usr in it, a unit's root. */
 void plan_use_skeleton(Unit *unit, const PlanInput *input);
-/* The same with the journal, and for a helper that `dials`, with what resolving names and verifying servers
- * take. */
-void plan_enclose_helper(Unit *unit, const PlanInput *input, bool dials);
+typedef enum HelperView {
+    VIEW_JOURNAL,
+    VIEW_NETWORK, /* also what resolving names and verifying servers take, as the host is now */
+    VIEW_RUNTIME, /* also all of /run, where a resolver's folder may be made anew at any time */
+} HelperView;
+
+/* The same with a few of the host's folders. */
+void plan_enclose_helper(Unit *unit, const PlanInput *input, HelperView view);
 
 void plan_agent(Plan *plan, const PlanInput *input);
 void plan_cache(Plan *plan, const PlanInput *input);

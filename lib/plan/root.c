@@ -28,14 +28,17 @@ void plan_use_skeleton(Unit *unit, const PlanInput *input) {
         unit_set_boolean(unit, "BindLogSockets", false);
 }
 
-void plan_enclose_helper(Unit *unit, const PlanInput *input, bool dials) {
-    plan_use_skeleton(unit, input);
+void plan_enclose_helper(Unit *unit, const PlanInput *input, HelperView view) {
     /* Folders and not files, here and below: those are replaced while a run is alive. */
-    bind_read_only(unit, "/run/systemd/journal", 0);
-    if (!dials)
+    const char *runtime = view == VIEW_RUNTIME ? "/run" : "/run/systemd/journal";
+
+    plan_use_skeleton(unit, input);
+    bind_read_only(unit, runtime, 0);
+    if (view == VIEW_JOURNAL)
         return;
 
     bind_read_only(unit, "/etc", WITH_MOUNTS);
     STRV_FOREACH (path, &input->network_folders)
-        bind_read_only(unit, path, IF_THERE);
+        if (!path_is_within(path, runtime))
+            bind_read_only(unit, path, IF_THERE);
 }

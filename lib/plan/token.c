@@ -19,7 +19,7 @@ void plan_token(Plan *plan, const PlanInput *input) {
     unit_set_duration(unit, "TimeoutStopUSec", 90 * USEC_PER_SEC);
     /* A program of Type=exec may lie anywhere, and take long. */
     if (!runs_programs(input->policy)) {
-        plan_enclose_helper(unit, input, true);
+        plan_enclose_helper(unit, input, VIEW_RUNTIME);
         /* The command waits for it, so systemd is to start it first and the kernel to prefer it. */
         unit_add(unit, "Nice", "i", json_integer(-10), xstrdup("Nice=-10"));
     }

@@ -35,12 +35,10 @@ static void await_journald(void) {
         poll(NULL, 0, 1);
 }
 
-static int init(Helper *helper, const char *name, int flags) {
+int helper_init(Helper *helper, const char *name, int flags) {
     *helper = (Helper){.status_fd = -1, .tokens_fd = -1};
     outwait_sigcont(false);
 
-    /* Only a pooled helper has to wait. There is one parcel, so one that is started a second time stops here.
-     */
     if (channel_receive(STDIN_FILENO, &helper->parcel, flags) <= 0)
         return fail(ENOMSG, "no orders on standard input; only `unitbox run` starts this program");
     helper->status_fd = message_take_fd(&helper->parcel, "status");
@@ -52,14 +50,6 @@ static int init(Helper *helper, const char *name, int flags) {
         return fail_context(r, "cannot read the orders");
     await_journald();
     return audit_new(helper->orders, name, &helper->audit);
-}
-
-int helper_init(Helper *helper, const char *name) {
-    return init(helper, name, 0);
-}
-
-int helper_init_peek(Helper *helper, const char *name) {
-    return init(helper, name, MSG_PEEK);
 }
 
 void helper_deinit(Helper *helper) {

@@ -31,10 +31,10 @@ typedef struct Helper {
     int status_fd, tokens_fd;
 } Helper;
 
-/* `name` is the audit's source. On failure, helper_report_failure() and helper_deinit() still work. */
-int helper_init(Helper *helper, const char *name);
-/* The same, but it leaves the parcel, and with it "status", for a later stage of the helper's unit. */
-int helper_init_peek(Helper *helper, const char *name);
+/* `name` is the audit's source. `flags` may have MSG_DONTWAIT, unless the helper can be waiting in a pool,
+ * and MSG_PEEK, which leaves the parcel, and with it "status", for a later stage of the helper's unit. On
+ * failure, helper_report_failure() and helper_deinit() still work. */
+int helper_init(Helper *helper, const char *name, int flags);
 void helper_deinit(Helper *helper);
 
 /* `environment` is an object of variables to add to the agent's, or NULL. */

@@ -7,7 +7,6 @@
 #include "base/file.h"
 #include "base/sha256.h"
 #include "base/text.h"
-#include "rules/name-servers.h"
 
 static void add_file(json_t *facts, const char *path) {
     struct stat st = {0};
@@ -18,9 +17,8 @@ static void add_file(json_t *facts, const char *path) {
 }
 
 char *pool_fingerprint(const Launch *launch) {
-    /* The first three change with the packages. The token helper is shown the folder that the last leads to.
-     */
-    static const char *const host_files[] = {"/etc/ld.so.cache", "/usr/bin", HELPER_DIR, RESOLV_CONF};
+    /* These change with the packages. */
+    static const char *const host_files[] = {"/etc/ld.so.cache", "/usr/bin", HELPER_DIR};
     /* The settings as written, in which ${TENANT} still stands for any. */
     AUTO_JSON json_t *facts = must(json_pack("[O]", launch->policy->settings));
 

@@ -4,7 +4,6 @@
 
 #include "base/alloc.h"
 #include "base/fail.h"
-#include "base/file.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "rules/name-servers.h"
@@ -12,6 +11,7 @@
 #include "run/environment.h"
 #include "run/launch.h"
 #include "run/layers.h"
+#include "run/network-folders.h"
 #include "run/paths.h"
 #include "run/record.h"
 #include "run/secret.h"
@@ -118,28 +118,6 @@ int launch_prepare(Launch *launch, const RunRequest *request) {
     return layers_prepare(launch, earlier);
 }
 
-/* Where the links in /etc to the host's resolver files and CAs lead. */
-static Strv find_network_folders(void) {
-    /* The last is where glibc asks systemd-resolved. */
-    const char *const files[] = {RESOLV_CONF,          "/etc/hosts",
-                                 "/etc/nsswitch.conf", "/etc/ssl/certs",
-                                 trust_host_bundle(),  "/run/systemd/resolve/io.systemd.Resolve"};
-    Strv folders = {0};
-
-    for (size_t i = 0; i < ELEMENTS(files); i++) {
-        AUTO_FREE char *real = files[i] ? realpath(files[i], NULL) : NULL;
-
-        if (!real || path_is_within(real, "/etc") || path_is_within(real, "/usr"))
-            continue;
-        /* Never all of /run or /var. */
-        if (strrchr(real, '/') > strchrnul(real + 1, '/'))
-            *strrchr(real, '/') = 0;
-        if (!strv_contains(&folders, real))
-            strv_add(&folders, real);
-    }
-    return folders;
-}
-
 int launch_plan(Launch *launch, unsigned systemd_version) {
     int r = systemd_version == 0 ? manager_get_version(&launch->manager, &systemd_version) : 0;
     if (r < 0)
@@ -154,7 +132,7 @@ int launch_plan(Launch *launch, unsigned systemd_version) {
         .standby = launch->request->standby,
         .secrets = &launch->secrets,
         .name_servers = name_servers_read(RESOLV_CONF),
-        .network_folders = find_network_folders(),
+        .network_folders = network_folders_find(),
         .workspace_device = launch->workspace.st_dev,
     };
     plan_make(&input, &launch->plan);

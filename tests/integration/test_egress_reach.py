@@ -10,7 +10,11 @@ from pathlib import Path
 import pytest
 from support.machine import output
 from support.network import daemon, granting, listens, python, tcp_server
+from support.runs import start_ready
 from support.server import Server, answer_ok
+from support.tokens import CALL, OAUTH2, Issuer
+
+pytest_plugins = ["support.tokens"]
 
 
 @pytest.fixture
@@ -54,10 +58,12 @@ def test_only_allowed_names_are_looked_up(unitbox, name_server, serve, ca):
     assert set(name_server.asked) == {"api.test", "missing.wild.test"}
 
 
-@pytest.mark.parametrize("target", ["../run/resolver/conf", "/var/run/resolver/conf", "/run/resolver.conf"])
+@pytest.mark.parametrize("target", ["../run/resolver/conf", "/var/run/resolver/conf", "/run/resolver.conf", "/run/a/b"])
 def test_resolv_conf_may_be_a_link_out_of_etc(unitbox, name_server, serve, ca, write_file, target):
     name_server.addresses["api.test"] = [serve("real.test", identity=ca.issue("api.test")).address]
-    link = Path("/etc/resolv.conf")
+    link, middle = Path("/etc/resolv.conf"), write_file("/run/a/b", "")
+    middle.unlink()
+    middle.symlink_to("../resolver/conf")
     write_file((link.parent / target).resolve(), link.read_text())
     link.unlink()
     link.symlink_to(target)
@@ -65,6 +71,40 @@ def test_resolv_conf_may_be_a_link_out_of_etc(unitbox, name_server, serve, ca, w
     link.unlink()
     link.touch()
     assert result.stdout == "ok\n"
+
+
+def test_resolvers_folder_may_be_made_anew(unitbox, name_server, serve, secret, credential, ca, run_name):
+    issuer = Issuer(secret("client"))
+    name_server.addresses["auth.test"] = [serve("a.test", issuer, identity=ca.issue("auth.test")).address]
+    name_server.addresses["api.test"] = [serve("b.test", issuer.api, identity=ca.issue("api.test")).address]
+    remake = "sh", "-ec", "rm -rf /run/made; mkdir /run/made; echo nameserver 127.0.0.9 >/run/made/conf"
+    output(*remake)
+    output("ln", "-sf", "/run/made/conf", "/etc/resolv.conf")
+    process = start_ready(unitbox, "-u", run_name, "--policy", credential(OAUTH2), "sh", "-c",
+                          f"getent hosts denied.test; echo ready; read go; {CALL}; cat")
+    output(*remake)
+    print(file=process.stdin, flush=True)
+    reply, held = process.stdout.readline(), issuer.live()
+    # The stop stage has to look the issuer up afresh.
+    output("systemctl", "kill", "-sKILL", "--kill-who=main", f"unitbox-token-{run_name}.service")
+    process.wait(60)
+    output("sh", "-ec", "rm -r /run/made /etc/resolv.conf; touch /etc/resolv.conf")
+    assert (reply, len(held), issuer.live()) == ("ok\n", 1, [])
+
+
+def test_host_ca_may_lie_outside_usr(unitbox, serve, secret, policy, ca, write_file):
+    issuer = Issuer(secret("client"))
+    serve("auth.test", issuer)
+    serve("api.test", issuer.api)
+    run = "run", "--policy", policy(f"[Network]\nAllowPrivate=127.0.0.0/8\n[Credential main]\n{OAUTH2}")
+    assert unitbox(*run, "sh", "-c", CALL).status == 125
+
+    bundle, link = Path("/etc/ssl/certs/ca-certificates.crt"), write_file("/etc/ssl/certs/company.pem", "")
+    write_file(bundle, (bundle.read_bytes() if bundle.exists() else b"") + ca.path.read_bytes())
+    link.unlink()
+    link.symlink_to(ca.path)
+    result = unitbox(*run, "sh", "-c", CALL)
+    assert (result.status, result.stdout) == (0, "ok\n")
 
 
 def test_the_next_address_is_tried(unitbox, host, ca, write_file):

@@ -156,9 +156,16 @@ def test_slow_finish_stage_survives_a_reload(unitbox, run_name):
 
 
 @pytest.mark.parametrize("fault", ["", "ExecStart=\nExecStart=/usr/missing"])
-def test_proxy_that_cannot_start_fails_the_run(unitbox, run_name, write_file, fault):
+@pytest.mark.parametrize("script", ["! getent hosts denied.test", "echo >/dev/udp/127.0.0.53/53"])
+def test_proxy_that_cannot_start_fails_the_run(unitbox, run_name, write_file, fault, script):
     write_file(f"/run/systemd/system/unitbox-egress-{run_name}.service.d/a.conf", f"[Service]\n{fault}\n")
     output("systemctl", "daemon-reload")
-    result = unitbox("run", "-u", run_name, "getent", "hosts", "denied.test")
-    assert ending(unitbox, run_name) == ((125, "helper-failed", False) if fault else (2, "exited", False))
+    result = unitbox("run", "-u", run_name, "bash", "-c", script)
+    assert ending(unitbox, run_name) == ((125, "helper-failed", False) if fault else (0, "exited", True))
     assert (f"journalctl -u unitbox-egress-{run_name}" in result.stderr) == bool(fault)
+
+
+def test_restart_of_the_proxy_stops_the_run(unitbox, run_name):
+    process = start_ready(unitbox, "-u", run_name, "sh", "-c", "getent hosts denied.test; echo ready; cat")
+    output("systemctl", "restart", "--no-block", f"unitbox-egress-{run_name}.service")
+    assert process.wait(30) == 143

@@ -79,9 +79,9 @@ def test_each_process_holds_only_what_it_needs(session, credential, issuer, run_
     assert [can_read(role, f"/run/credentials/{unit}/client") for role in pids] == [True, False, False]
     assert not any(can_read(role, path) for role in pids
                    for path in ("/etc/credstore/client", f"/proc/{pids['token']}/environ"))
-    for role in "token", "egress":
-        paths = "etc/hosts", "src/README.md", "var/log", "run/systemd/private", "run/dbus"
-        assert [path for path in paths if Path(f"/proc/{pids[role]}/root", path).exists()] == ["etc/hosts"]
+    paths = "etc/hosts", "src/README.md", "var/log", "run/systemd/private"
+    assert [[Path(f"/proc/{pids[role]}/root", path).exists() for path in paths]
+            for role in ("egress", "token")] == [[True, False, False, False], [True, False, False, True]]
     seen = agent.ask("env; cat /proc/*/cmdline /proc/*/environ | tr -d '\\0'; grep -rsh '' /run /tmp ~")
     seen += output("systemctl", "show", f"unitbox-*-{run_name}.*")
     assert "TOKEN=unitbox-" in seen

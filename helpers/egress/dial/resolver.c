@@ -18,6 +18,7 @@ typedef struct Socket {
 
 struct Resolver {
     ares_channel channel;
+    int status; /* of making that */
     LIST_HEAD(, Socket) sockets;
     size_t n_lookups;
     Task task;
@@ -74,8 +75,11 @@ static void on_wake(Task *task) {
 
 Resolver *resolver_new(void) {
     Resolver *resolver = xcalloc(1, sizeof(*resolver));
+    struct ares_options options = {.sock_state_cb = on_socket_state, .sock_state_cb_data = resolver};
 
     resolver->task.run = on_wake;
+    /* Now, since the folder that holds resolv.conf may be replaced, and the new one would be out of sight. */
+    resolver->status = ares_init_options(&resolver->channel, &options, ARES_OPT_SOCK_STATE_CB);
     return resolver;
 }
 
@@ -109,19 +113,16 @@ static void on_result(void *userdata, int status, int timeouts, struct ares_addr
 }
 
 Lookup *lookup_start(Resolver *resolver, const char *name, Task *task) {
-    struct ares_options options = {.sock_state_cb = on_socket_state, .sock_state_cb_data = resolver};
     struct ares_addrinfo_hints hints = {.ai_flags = ARES_AI_NOSORT, .ai_socktype = SOCK_STREAM};
     Lookup *lookup = xcalloc(1, sizeof(*lookup));
-    int status = ARES_SUCCESS;
 
     *lookup = (Lookup){.done = true, .resolver = resolver, .task = task};
     if (address_parse(name, &lookup->addresses[0]))
         lookup->count = 1;
     else if (resolver->n_lookups == LOOKUPS_MAX)
         lookup->error = "too many look-ups are under way";
-    else if (!resolver->channel && (status = ares_init_options(&resolver->channel, &options,
-                                                               ARES_OPT_SOCK_STATE_CB)) != ARES_SUCCESS)
-        lookup->error = ares_strerror(status);
+    else if (resolver->status != ARES_SUCCESS)
+        lookup->error = ares_strerror(resolver->status);
     else {
         lookup->done = false;
         resolver->n_lookups++;
