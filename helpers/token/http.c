@@ -21,12 +21,12 @@ struct Http {
     char error[CURL_ERROR_SIZE];
 };
 
-/* Leaves out the host's bundle if libcurl can read its roots one by one. */
+/* Parsing the host's bundle takes longer than a whole start; its folder of hashed names is read on demand. */
 static int make_roots(const Minter *minter, char **ret) {
     const char *extra = json_get_string(minter->orders, "trust_ca"), *bundle = trust_host_bundle();
     AUTO_FREE char *host = NULL;
 
-    if (bundle && !(libcurl.version_info(CURLVERSION_NOW)->capath && trust_host_folder_is_whole())) {
+    if (bundle && !libcurl.version_info(CURLVERSION_NOW)->capath) {
         int r = file_read(AT_FDCWD, bundle, 16 * MIB, &host, NULL);
         if (r < 0)
             return r;

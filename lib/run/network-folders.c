@@ -31,6 +31,21 @@ static void follow(const char *path, unsigned links, Strv *folders) {
     }
 }
 
+/* Only the site's own: the others' links stay in their folder or lead to the distribution's. */
+static void follow_cas(Strv *folders) {
+    CLEANUP(closedirp) DIR *dir = opendir(TRUST_HOST_FOLDER);
+
+    for (const struct dirent *entry; dir && (entry = readdir(dir));) {
+        char target[PATH_MAX] = "";
+
+        if (readlinkat(dirfd(dir), entry->d_name, target, sizeof(target) - 1) > 0 && strchr(target, '/') &&
+            !path_is_within(target, "/usr/share/ca-certificates/mozilla")) {
+            AUTO_FREE char *path = xasprintf(TRUST_HOST_FOLDER "/%s", entry->d_name);
+            follow(path, 0, folders);
+        }
+    }
+}
+
 Strv network_folders_find(void) {
     /* The last is where glibc asks systemd-resolved. */
     const char *const files[] = {RESOLV_CONF,          "/etc/hosts",
@@ -41,5 +56,6 @@ Strv network_folders_find(void) {
     for (size_t i = 0; i < ELEMENTS(files); i++)
         if (files[i])
             follow(files[i], 0, &folders);
+    follow_cas(&folders);
     return folders;
 }

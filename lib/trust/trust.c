@@ -100,15 +100,6 @@ const char *trust_host_bundle(void) {
     return NULL;
 }
 
-bool trust_host_folder_is_whole(void) {
-    CLEANUP(closedirp) DIR *dir = opendir(TRUST_HOST_FOLDER);
-
-    for (const struct dirent *entry; dir && (entry = readdir(dir));)
-        if (text_ends_with(entry->d_name, ".pem") && faccessat(dirfd(dir), entry->d_name, R_OK, 0) < 0)
-            return false;
-    return dir;
-}
-
 static void put_number(FILE *file, uint64_t number, unsigned size) {
     while (size-- > 0)
         fputc((uint8_t)(number >> 8 * size), file);

@@ -19,9 +19,5 @@ int trust_view(const Policy *policy, const char *ca_certificate_pem, const char 
 
 /* The file in which the host keeps its public roots, or NULL. */
 const char *trust_host_bundle(void);
-
-/* Parsing that file takes 50 ms. This folder may have the same roots under hashed names, to be read one by
- * one. */
+/* The same roots under hashed names, as links. */
 #define TRUST_HOST_FOLDER "/etc/ssl/certs"
-/* False if one of its links leads out of what this process can see. */
-bool trust_host_folder_is_whole(void);

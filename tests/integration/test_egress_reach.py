@@ -58,7 +58,8 @@ def test_only_allowed_names_are_looked_up(unitbox, name_server, serve, ca):
     assert set(name_server.asked) == {"api.test", "missing.wild.test"}
 
 
-@pytest.mark.parametrize("target", ["../run/resolver/conf", "/var/run/resolver/conf", "/run/resolver.conf", "/run/a/b"])
+@pytest.mark.parametrize("target", ["../run/resolver/conf", "/var/run/resolver/conf", "/run/resolver.conf",
+                                    "/run/a/b"])
 def test_resolv_conf_may_be_a_link_out_of_etc(unitbox, name_server, serve, ca, write_file, target):
     name_server.addresses["api.test"] = [serve("real.test", identity=ca.issue("api.test")).address]
     link, middle = Path("/etc/resolv.conf"), write_file("/run/a/b", "")
@@ -99,10 +100,14 @@ def test_host_ca_may_lie_outside_usr(unitbox, serve, secret, policy, ca, write_f
     run = "run", "--policy", policy(f"[Network]\nAllowPrivate=127.0.0.0/8\n[Credential main]\n{OAUTH2}")
     assert unitbox(*run, "sh", "-c", CALL).status == 125
 
-    bundle, link = Path("/etc/ssl/certs/ca-certificates.crt"), write_file("/etc/ssl/certs/company.pem", "")
-    write_file(bundle, (bundle.read_bytes() if bundle.exists() else b"") + ca.path.read_bytes())
-    link.unlink()
-    link.symlink_to(ca.path)
+    # As update-ca-certificates leaves it.
+    hashed = output("openssl", "x509", "-noout", "-subject_hash", "-in", ca.path).strip()
+    target = write_file("/srv/pki/company.crt", ca.path.read_bytes())
+    for link in "/usr/local/share/ca-certificates/company.crt", "/etc/ssl/certs/company.pem", \
+            f"/etc/ssl/certs/{hashed}.0":
+        write_file(link, "").unlink()
+        Path(link).symlink_to(target)
+        target = link
     result = unitbox(*run, "sh", "-c", CALL)
     assert (result.status, result.stdout) == (0, "ok\n")
 

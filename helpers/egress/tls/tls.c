@@ -172,10 +172,10 @@ static int load_roots(const Tls *tls, X509_STORE *store) {
         if (!root || !X509_STORE_add_cert(store, root))
             return fail_openssl("cannot use a certificate from TrustCA=");
     }
-    bool hashed =
-        bundle && streq(bundle, TRUST_HOST_FOLDER "/ca-certificates.crt") && trust_host_folder_is_whole();
-    if (bundle &&
-        !(hashed ? X509_STORE_load_path(store, TRUST_HOST_FOLDER) : X509_STORE_load_file(store, bundle)))
+    /* Parsing a whole bundle takes 50 ms. Debian's has a folder beside it, from which one root is read. */
+    if (bundle && !(streq(bundle, TRUST_HOST_FOLDER "/ca-certificates.crt")
+                        ? X509_STORE_load_path(store, TRUST_HOST_FOLDER)
+                        : X509_STORE_load_file(store, bundle)))
         return fail_openssl("cannot read the host's CA certificates");
     return 0;
 }
