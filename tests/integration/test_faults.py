@@ -139,7 +139,11 @@ def test_detached_output_goes_on_after_a_journald_restart(unitbox):
     assert unitbox("stop", run).status == 0 and status(unitbox, run)["cause"] == "stopped"
 
 
-def test_disk_that_fills_during_a_run(unitbox, journal, world, workspace, folder, run_name):
+def test_disk_that_fills_during_a_run(unitbox, journal, world, workspace, folder, run_name, write_file):
+    # The unit outlasts its caller, which must find the ended record all the same.
+    write_file(f"/run/systemd/system/unitbox-run-{run_name}.service.d/a.conf",
+               "[Service]\nExecStopPost=/usr/bin/sleep 1\n")
+    output("systemctl", "daemon-reload")
     with machine.state_on_a_disk_of("1400M", folder):
         process = start_ready(unitbox, "-u", run_name, "--policy", world.policy, "--workspace", workspace,
                               "sh", "-c", "echo a >made; echo ready; cat")
