@@ -86,11 +86,13 @@ def test_resolvers_folder_may_be_made_anew(unitbox, name_server, serve, secret, 
     output(*remake)
     print(file=process.stdin, flush=True)
     reply, held = process.stdout.readline(), issuer.live()
-    # The stop stage has to look the issuer up afresh.
+    # libcurl would read it again only after a minute; the stop stage does at once.
+    helper = output("systemctl", "show", "-PMainPID", f"unitbox-token-{run_name}.service").strip()
+    in_sight = Path(f"/proc/{helper}/root/run/made/conf").exists()
     output("systemctl", "kill", "-sKILL", "--kill-who=main", f"unitbox-token-{run_name}.service")
     process.wait(60)
     output("sh", "-ec", "rm -r /run/made /etc/resolv.conf; touch /etc/resolv.conf")
-    assert (reply, len(held), issuer.live()) == ("ok\n", 1, [])
+    assert (reply, in_sight, len(held), issuer.live()) == ("ok\n", True, 1, [])
 
 
 def test_host_ca_may_lie_outside_usr(unitbox, serve, secret, policy, ca, write_file):
