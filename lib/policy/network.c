@@ -6,6 +6,7 @@
 #include "policy/database.h"
 #include "policy/lint.h"
 #include "policy/policy.h"
+#include "rules/path.h"
 
 #define PREFIXES_MAX 256
 #define RECORD_MAX 32
@@ -151,6 +152,19 @@ static int key_hosts(Policy *policy, const Setting *setting, void *field) {
     return r;
 }
 
+static int key_expected(Policy *policy, const Setting *setting, void *field) {
+    RuleList *list = field;
+
+    if (!*setting->value) {
+        rule_list_clear(list);
+        return 0;
+    }
+    int r = key_deny(policy, setting, list);
+    if (r >= 0 && list->items[list->count - 1].conditions.count > 0)
+        return fail(EINVAL, "it takes methods, a host and a path, but no conditions");
+    return r;
+}
+
 static void clear_fields(FieldNameList *list) {
     for (size_t i = 0; i < list->count; i++)
         field_name_clear(&list->items[i]);
@@ -203,6 +217,7 @@ static const Key keys[] = {
     {"AskTimeoutSec", key_ask_timeout, offsetof(NetworkPolicy, ask_timeout), .single = true,
      .lint = lint_duration},
     {"AskUnlisted", key_boolean, offsetof(NetworkPolicy, ask_unlisted), .single = true},
+    {"ExpectRefusal", key_expected, offsetof(NetworkPolicy, expected)},
     {"Record", key_record, offsetof(NetworkPolicy, record)},
     {"AllowPrivate", key_prefixes, offsetof(NetworkPolicy, allow_private)},
     {"TrustCA", key_paths, offsetof(NetworkPolicy, trust_ca), .lint = lint_paths},
@@ -246,6 +261,22 @@ const PortPair *port_list_find(const PortList *list, uint16_t inner) {
         if (list->items[i].inner == inner)
             return &list->items[i];
     return NULL;
+}
+
+bool network_expects_refusal(const NetworkPolicy *network, const Target *target) {
+    const RuleList *list = &network->expected;
+
+    if (list->count == 0 || !target->host || !host_name_is_valid(target->host))
+        return false;
+    if (target->method)
+        return target->path && path_check(target->path) >= 0 && rule_list_match(list, target);
+    /* A look-up is refused before there is a method or a path to compare. */
+    if (target->port == 0)
+        return rule_list_find_server(list, SCHEME_ANY, target->host, 0);
+    for (const Rule *rule = list->items; rule < list->items + list->count; rule++)
+        if (rule->methods.count == 0 && !rule->path && rule_covers_server(rule, target))
+            return true;
+    return false;
 }
 
 const Rule **policy_allow_rules(const Policy *policy) {
@@ -386,6 +417,7 @@ static int verify(Policy *policy) {
     rule_list_index(&network->allow);
     rule_list_index(&network->deny);
     rule_list_index(&network->ask);
+    rule_list_index(&network->expected);
     rule_list_index(&network->proxy.except);
     for (size_t i = 0; i < policy->credentials.count; i++)
         rule_list_index(&policy->credentials.items[i].allow);
@@ -420,6 +452,7 @@ static void describe(const Policy *policy, json_t *object) {
     describe_string(object, "AskUnlisted", network->ask_unlisted ? "yes" : NULL);
     if (network->ask.count > 0 || network->ask_unlisted)
         describe_string(object, "AskTimeoutSec", format_duration(network_ask_timeout(network)).text);
+    describe_rules(object, "ExpectRefusal", &network->expected);
     describe_words(object, "Record", &fields);
     describe_words(object, "AllowPrivate", &ranges);
     describe_words(object, "TrustCA", &network->trust_ca);
@@ -446,6 +479,7 @@ static void clear(Policy *policy) {
     rule_list_clear(&network->allow);
     rule_list_clear(&network->deny);
     rule_list_clear(&network->ask);
+    rule_list_clear(&network->expected);
     strv_clear(&network->ask_command);
     clear_fields(&network->record);
     free(network->allow_private.items);

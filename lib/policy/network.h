@@ -25,7 +25,8 @@ typedef struct PortList {
 
 typedef struct NetworkPolicy {
     RuleList allow, deny;
-    RuleList ask; /* of credentials too */
+    RuleList ask;      /* of credentials too */
+    RuleList expected; /* ExpectRefusal= */
     Strv ask_command;
     bool ask_unlisted;
     FieldNameList record;
@@ -49,6 +50,9 @@ uint64_t network_audit_max(const NetworkPolicy *network);
 /* In microseconds. */
 uint64_t network_ask_timeout(const NetworkPolicy *network);
 const PortPair *port_list_find(const PortList *list, uint16_t inner);
+
+/* Whether an ExpectRefusal= covers what was refused. The target may be as malformed as the agent likes. */
+bool network_expects_refusal(const NetworkPolicy *network, const Target *target);
 
 /* As rule_list_find_server(), among the allowing rules of [Network] and then of each credential. */
 const Rule *policy_find_server(const Policy *policy, Scheme scheme, const char *host, uint16_t port);

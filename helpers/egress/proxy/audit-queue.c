@@ -75,6 +75,7 @@ typedef struct Note {
 
 struct AuditQueue {
     Audit *audit;
+    const Policy *policy;
     uint64_t budget, spent;
     uint64_t calm_at; /* the rate limit's clock: each entry moves it on by CALM_INTERVAL */
     char *failure;
@@ -98,6 +99,10 @@ AuditQueue *audit_queue_new(Audit *audit, uint64_t budget) {
     queue->budget = budget;
     queue->task.run = on_timer;
     return queue;
+}
+
+void audit_queue_set_policy(AuditQueue *queue, const Policy *policy) {
+    queue->policy = policy;
 }
 
 static void group_clear(Group *group) {
@@ -400,14 +405,17 @@ static void take_note(AuditQueue *queue, char *text, uint64_t count) {
 }
 
 /* Notes a refusal, and tells whether it repeats a recent one. A collision only delays an entry. */
-static bool note_refusal(AuditQueue *queue, const Group *one) {
+static bool note_refusal(AuditQueue *queue, const AuditRecord *record, const Group *one) {
     Group single = *one;
 
     single.count = 1;
     char *text = describe(&single);
     uint64_t hash = text_hash(text);
 
-    take_note(queue, text, one->count);
+    if (network_expects_refusal(&queue->policy->network, &record->target))
+        free(text);
+    else
+        take_note(queue, text, one->count);
 
     bool repeats = queue->recent[hash % RECENT_SLOTS] == hash;
     queue->recent[hash % RECENT_SLOTS] = hash;
@@ -418,7 +426,7 @@ void audit_queue_add(AuditQueue *queue, const AuditRecord *record) {
     bool busy = queue->calm_at > loop_now() + CALM_RESERVE;
     Group one = pack(record);
 
-    if (is_refusal(record->event) && note_refusal(queue, &one))
+    if (is_refusal(record->event) && note_refusal(queue, record, &one))
         one.due = loop_now() + REPEAT_DELAY;
     else if (busy && !record->urgent)
         one.due = loop_now() + BUSY_DELAY;

@@ -4,6 +4,7 @@
  * dropped, but under load similar events share an entry. */
 
 #include "audit/audit.h"
+#include "policy/policy.h"
 #include "rules/match.h"
 
 #define RECORDED_MAX 64 /* lines */
@@ -41,6 +42,8 @@ typedef struct AuditQueue AuditQueue;
 /* With `audit` NULL, entries are made and go nowhere. */
 AuditQueue *audit_queue_new(Audit *audit, uint64_t budget);
 void audit_queue_free(AuditQueue *queue);
+/* Before the first record. */
+void audit_queue_set_policy(AuditQueue *queue, const Policy *policy);
 
 void audit_queue_add(AuditQueue *queue, const AuditRecord *record);
 
