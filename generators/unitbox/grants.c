@@ -114,6 +114,9 @@ static void print_token(const Credential *credential, const json_t *section) {
     if (credential->type == CREDENTIAL_STATIC && text_after(credential->secret, SECRET_OF_CALLER))
         say("It stands for the secret %s, which the caller hands in.",
             credential->secret + strlen(SECRET_OF_CALLER));
+    else if (credential->type == CREDENTIAL_STATIC && text_after(credential->secret, SECRET_OF_USER))
+        say("It stands for the caller's own secret, from `unitbox secret set %s`.",
+            credential->secret + strlen(SECRET_OF_USER));
     else if (credential->type == CREDENTIAL_STATIC)
         say("It stands for the long-lived secret %s.", credential->secret);
     else

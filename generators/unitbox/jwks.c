@@ -1,39 +1,26 @@
-#include <spawn.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
-
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "credentials/encoding.h"
 #include "credentials/jose.h"
+#include "launch/encryption.h"
 #include "launch/secrets.h"
 #include "policy/load.h"
 #include "report.h"
 #include "verb.h"
 
-/* libsystemd has no call for this. */
-static int decrypt(const SecretFile *file, char **ret) {
-    CLEANUP(posix_spawn_file_actions_destroy) posix_spawn_file_actions_t actions;
-    AUTO_CLOSE int output = memfd_create("key", MFD_CLOEXEC);
-    CLEANUP(strv_clear) Strv command = {0};
-    int status;
-    pid_t pid = 0;
+static int read_key(const SecretFile *file, char **ret) {
+    if (!file->encrypted)
+        return fd_read_all(file->fd, SECRET_SIZE_MAX, ret, NULL);
 
-    strv_split(&command, "systemd-creds decrypt");
-    strv_add(&command, file->path);
-    strv_add(&command, "-");
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-
-    int error =
-        output < 0 ? errno : posix_spawnp(&pid, command.items[0], &actions, NULL, command.items, environ);
-    if (error)
-        return fail(error, "cannot run systemd-creds: %m");
-    if (waitpid(pid, &status, 0) < 0 || status != 0)
-        return fail(EIO, "cannot decrypt %s", file->path);
-    return fd_read_all(output, SECRET_SIZE_MAX, ret, NULL);
+    AUTO_CLOSE int encrypted = open(file->path, O_RDONLY | O_CLOEXEC);
+    if (encrypted < 0)
+        return fail(errno, "cannot open %s: %m", file->path);
+    AUTO_CLOSE int plain = credential_decrypt(file->id, encrypted);
+    if (plain < 0)
+        return fail_context(plain, "cannot decrypt %s", file->path);
+    return fd_read_all(plain, SECRET_SIZE_MAX, ret, NULL);
 }
 
 static int add_key(const Credential *credential, json_t *keys) {
@@ -41,10 +28,9 @@ static int add_key(const Credential *credential, json_t *keys) {
     AUTO_JSON json_t *key = NULL;
     AUTO_WIPE char *pem = NULL;
 
-    int r = secret_locate(credential->secret, READER_TOKEN, &files);
+    int r = secret_locate(credential->secret, &(Caller){0}, READER_TOKEN, &files);
     if (r >= 0)
-        r = files.items->encrypted ? decrypt(files.items, &pem)
-                                   : file_read(AT_FDCWD, files.items->path, SECRET_SIZE_MAX, &pem, NULL);
+        r = read_key(files.items, &pem);
     if (r >= 0) {
         JoseSigner signer = credential_signer(credential, pem);
         r = jose_public_key(&signer, &key);

@@ -34,6 +34,9 @@ int method_discard(MethodCall *call);
 int method_caches(MethodCall *call);
 int method_images(MethodCall *call);
 int method_pools(MethodCall *call);
+int method_set_secret(MethodCall *call);
+int method_remove_secret(MethodCall *call);
+int method_secrets(MethodCall *call);
 
 /* The last reply. Takes `body`. */
 int method_reply(MethodCall *call, json_t *body, const NamedFd *fds);

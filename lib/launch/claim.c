@@ -38,7 +38,7 @@ static int describe_helpers(Launch *launch, Claim *claim) {
     claim->proxy_secrets = secrets_take(&launch->secrets, READER_PROXY);
     claim->token_secrets = secrets_take(&launch->secrets, READER_TOKEN);
     claim->ssh_secrets = secrets_take(&launch->secrets, READER_SSH);
-    int r = refresh_tokens_open(launch->policy, &claim->token_secrets);
+    int r = refresh_tokens_open(launch->policy, launch->request->caller, &claim->token_secrets);
     if (r < 0)
         return r;
     claim->helper_settings_fd = policy_to_memfd(launch->policy, sections);

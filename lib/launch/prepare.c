@@ -94,7 +94,8 @@ static int check_request(Launch *launch, const Run *earlier) {
         return fail(EINVAL, "%s; name a tenant with --tenant", policy->tenant_needed_by);
     if (!request->pooled && (r = policy_require_values(policy)) < 0)
         return r;
-    if ((r = environment_check(request, policy)) < 0 || (r = secrets_locate(policy, &launch->secrets)) < 0 ||
+    if ((r = environment_check(request, policy)) < 0 ||
+        (r = secrets_locate(policy, request->pooled ? NULL : request->caller, &launch->secrets)) < 0 ||
         (r = trust_read_files(&policy->network.trust_ca, policy->is_fixed, &launch->trust_ca)) < 0)
         return r;
     if (!request->pooled && (r = secrets_add_given(policy, &request->secrets, &launch->secrets)) < 0)

@@ -9,6 +9,7 @@
 #include "base/resolve.h"
 #include "base/text.h"
 #include "launch/paths.h"
+#include "launch/user-secrets.h"
 
 static bool anyone_can_read(const ResolvedPath *file) {
     AUTO_FREE char *path = xstrdup(file->path);
@@ -69,19 +70,24 @@ static bool has_secret(const SecretList *list, const char *id, SecretReader read
     return false;
 }
 
-static int add_secret(const char *secret, SecretReader reader, bool is_public, SecretList *list) {
+static int add_secret(const char *secret, const Caller *caller, SecretReader reader, bool is_public,
+                      SecretList *list) {
+    const char *stored = text_after(secret, SECRET_OF_USER);
     AUTO_FREE char *id = secret_id(secret);
 
-    if (has_secret(list, id, reader))
+    if (has_secret(list, id, reader) || (stored && !caller))
         return 0;
 
     SecretFile *file = ARRAY_APPEND(list->items, list->count);
     *file = (SecretFile){.id = TAKE(id), .fd = -1, .reader = reader};
-    return locate(secret, is_public, file);
+    if (!stored)
+        return locate(secret, is_public, file);
+    file->fd = user_secret_open(caller, stored);
+    return file->fd < 0 ? file->fd : 0;
 }
 
-int secret_locate(const char *secret, SecretReader reader, SecretList *list) {
-    return add_secret(secret, reader, false, list);
+int secret_locate(const char *secret, const Caller *caller, SecretReader reader, SecretList *list) {
+    return add_secret(secret, caller, reader, false, list);
 }
 
 /* A key of a credential that names a secret. */
@@ -118,11 +124,11 @@ static SecretUse *list_uses(const Policy *policy) {
     return uses;
 }
 
-static int locate_uses(const SecretUse *uses, bool is_public, SecretList *list) {
+static int locate_uses(const SecretUse *uses, const Caller *caller, bool is_public, SecretList *list) {
     for (const SecretUse *use = uses; use->secret; use++) {
         if (use->is_public != is_public || text_after(use->secret, SECRET_OF_CALLER))
             continue;
-        int r = add_secret(use->secret, reader_of(use), is_public, list);
+        int r = add_secret(use->secret, caller, reader_of(use), is_public, list);
         if (r < 0)
             return fail_context(r, "%s: %s=", credential_key_origin(use->credential, use->key), use->key);
     }
@@ -151,11 +157,11 @@ static int check_program(const Credential *credential, const char *key, const St
     return 0;
 }
 
-int secrets_locate(const Policy *policy, SecretList *ret) {
+int secrets_locate(const Policy *policy, const Caller *caller, SecretList *ret) {
     const char *login = policy->network.proxy.secret;
     AUTO_FREE SecretUse *uses = list_uses(policy);
 
-    int r = locate_uses(uses, false, ret);
+    int r = locate_uses(uses, caller, false, ret);
     if (r < 0)
         return r;
     for (size_t i = 0; i < policy->credentials.count; i++) {
@@ -166,11 +172,11 @@ int secrets_locate(const Policy *policy, SecretList *ret) {
             return r;
     }
     /* Issuers are reached through the company's proxy too. */
-    if (login && ((r = secret_locate(login, READER_PROXY, ret)) < 0 ||
-                  (r = secret_locate(login, READER_TOKEN, ret)) < 0))
+    if (login && ((r = secret_locate(login, caller, READER_PROXY, ret)) < 0 ||
+                  (r = secret_locate(login, caller, READER_TOKEN, ret)) < 0))
         return fail_context(r, "UpstreamProxySecret=");
     /* Last, since a file is checked only once, and another key may name it as a secret. */
-    return locate_uses(uses, true, ret);
+    return locate_uses(uses, caller, true, ret);
 }
 
 static int add_given(const char *assignment, const SecretUse *use, SecretList *list) {

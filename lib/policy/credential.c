@@ -151,6 +151,10 @@ static int key_secret(Policy *policy, const Setting *setting, void *field) {
     int r = key_identifier(policy, setting, secret);
     if (r < 0 || !*secret)
         return r;
+    if (text_after(*secret, SECRET_OF_USER))
+        return name_is_valid(*secret + strlen(SECRET_OF_USER))
+                   ? 0
+                   : fail(EINVAL, "write " SECRET_OF_USER "NAME, with a name of " NAME_RULE);
     if (**secret == '/') {
         AUTO_FREE char *path = TAKE(*secret);
         return setting_path(setting, path, secret);

@@ -5,6 +5,8 @@
 #define CREDENTIALS_MAX 16
 /* Before the name of a secret that comes with the request to start a run. */
 #define SECRET_OF_CALLER "caller:"
+/* Before the name of one that the caller has stored with `unitbox secret set`. */
+#define SECRET_OF_USER "user:"
 
 typedef enum CredentialType {
     CREDENTIAL_UNSET,

@@ -405,9 +405,9 @@ static int verify(Policy *policy) {
 
     if (secret && !network->proxy.host)
         return fail(EINVAL, "[Network]: UpstreamProxySecret= needs UpstreamProxy=");
-    if (secret && secret[0] != '/' && !name_is_valid(secret))
-        return fail(EINVAL,
-                    "[Network]: UpstreamProxySecret= takes an absolute path, or a name of " NAME_RULE);
+    if (secret && secret[0] != '/' && !name_is_valid(text_after(secret, SECRET_OF_USER) ?: secret))
+        return fail(EINVAL, "[Network]: UpstreamProxySecret= takes an absolute path, NAME or user:NAME, with "
+                            "a name of " NAME_RULE);
     for (size_t i = 0; i < network->published.count; i++)
         for (size_t j = 0; j < network->host_ports.count; j++)
             if (network->published.items[i].host == network->host_ports.items[j].host)

@@ -6,8 +6,6 @@
 #include "base/sha256.h"
 #include "base/text.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-
 static const Secrets *passed;
 
 /* systemd decrypts a secret only under the name that it was made with. */

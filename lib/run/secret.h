@@ -2,12 +2,13 @@
 
 /* A secret is named in a policy by its file in systemd's credential store, or by an absolute path. The
  * launcher opens a plain one, reads none of it, and passes the descriptor to the helper that needs it.
- * systemd decrypts the others. */
+ * systemd decrypts the others. One that the caller has stored or hands in is passed as a file in memory. */
 
 #include "base/quantity.h"
 #include "ipc/messages.h"
 
 #define SECRET_SIZE_MAX (32 * KIB)
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 /* Its name in $CREDENTIALS_DIRECTORY and in Secrets. */
 char *secret_id(const char *secret);

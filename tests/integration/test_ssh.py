@@ -13,6 +13,7 @@ from support.machine import output, wait_until
 from support.network import daemon, python
 
 pytestmark = pytest.mark.clients
+pytest_plugins = ["support.users"]
 
 GIT = "git -c user.name=a -c user.email=a@git.test"
 # Name, address, port and host key. All take the same keys; the one on 2222 has its host key certified.
@@ -69,6 +70,13 @@ User=tester
 Allow=tcp://git.test:22
 HostKey=git.test {(keys / "git.test.pub").read_text()}
 {text}""").stem
+
+
+def test_key_may_be_a_secret_of_the_callers(unitbox, keys, ssh_policy, user_secret):
+    user_secret("mine", (keys / "second").read_text().replace("\n", "\r\n"))
+    result = unitbox("run", "--policy", ssh_policy("Secret=user:mine"), "sh", "-c",
+                     "ssh git.test whoami; ssh-add -l", user="tester")
+    assert result.stdout.startswith("tester\n") and fingerprint(keys / "second.pub") in result.stdout
 
 
 def fingerprint(path):

@@ -10,8 +10,9 @@ import pytest
 from support.machine import output, wait_until
 from support.server import Response
 from support.tokens import CALL, OAUTH2, Issuer, require
+from support.users import SECRETS
 
-pytest_plugins = ["support.tokens"]
+pytest_plugins = ["support.tokens", "support.users"]
 
 REFRESH = OAUTH2 + "RevokeURL=\nGrant=refresh-token\nRefreshToken=refresh\n"
 STORE = Path("/var/lib/unitbox/refresh-tokens")
@@ -137,3 +138,20 @@ def test_file_of_another_tool_is_not_sent(unitbox, credential, issuer, secret):
 def test_slow_issuer_does_not_cost_the_grant(shell, credential, issuer):
     issuer.delay = 10.5
     assert shell(credential(REFRESH), CALL).stdout == "ok\n" and len(issuer.families[0]) == 2
+
+
+@pytest.mark.once
+def test_users_keep_their_refresh_tokens_apart(unitbox, credential, issuer, user_secret):
+    name = credential(REFRESH, "RefreshToken=user:refresh\n[Policy]\nAllowUsers=tester neighbour").stem
+
+    def run(user):
+        return unitbox("run", "--policy", name, "sh", "-c", CALL, user=user)
+
+    first = user_secret("refresh", issuer.authorize())
+    assert [run("tester").status for _ in range(2)] == [0, 0]
+    # Even the same text does not lead to the other's current token.
+    user_secret("refresh", first, "neighbour")
+    assert "invalid_grant" in run("neighbour").stderr
+    assert len(list(SECRETS.glob("*/.refresh.refresh"))) == 2
+    unitbox("secret", "remove", "refresh", user="tester")
+    assert len(list(SECRETS.glob("*/.refresh.refresh"))) == 1
