@@ -2,6 +2,7 @@
 #include "base/alloc.h"
 #include "base/quantity.h"
 #include "report.h"
+#include "selection.h"
 #include "table.h"
 #include "verb.h"
 
@@ -37,21 +38,30 @@ static void add_row(struct libscols_table *table, const Run *run, const json_t *
 static int run(Call *call) {
     CLEANUP(message_clear) Message reply = {0};
     bool as_json = false, all = false;
+    Selection selection = {0};
     json_t *one;
     size_t i;
 
     int r =
         call_parse(call, (const Option[]){
                              {"all", 'a', NULL, "Also runs that have ended and left nothing", .flag = &all},
+                             OPTIONS_SELECT(&selection),
                              OPTION_JSON(&as_json),
                              {NULL},
                          });
-    if (r < 0 || (r = api_ask("List", json_pack("{sb}", "all", all), &reply)) < 0)
+    if (r < 0 || (r = api_ask("List",
+                              json_pack("{sb, ss*, ss*}", "all", all, "policy", selection.policy, "tenant",
+                                        selection.tenant),
+                              &reply)) < 0)
         return r;
 
     const json_t *runs = json_object_get(reply.body, "runs");
     if (as_json) {
         report_json(runs);
+        return EXIT_SUCCESS;
+    }
+    if (json_array_size(runs) == 0 && selection_is_given(&selection)) {
+        puts(all ? "No such runs." : "No such run is alive or has changes that wait.");
         return EXIT_SUCCESS;
     }
     if (json_array_size(runs) == 0) {

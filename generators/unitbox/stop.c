@@ -1,8 +1,7 @@
-#include "verb.h"
+#include "selection.h"
 
 static int run(Call *call) {
-    int r = call_parse(call, (const Option[]){{NULL}});
-    return r < 0 ? r : call_about_run(call, "Stop", NULL);
+    return selection_run_verb(call, "Stop", "stopped");
 }
 
-const Verb verb_stop = {"stop", "RUN", "Stop a run, and wait until it is gone", 1, 1, .run = run};
+const Verb verb_stop = {"stop", "[RUN]", "Stop a run, and wait until it is gone", 0, 1, .run = run};

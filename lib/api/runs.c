@@ -1,7 +1,9 @@
 #include "api/methods.h"
 #include "base/alloc.h"
+#include "base/fail.h"
 #include "base/text.h"
 #include "changes/kept.h"
+#include "policy/load.h"
 #include "run/live.h"
 #include "run/record.h"
 #include "run/units.h"
@@ -26,14 +28,31 @@ json_t *run_show(const Run *run) {
     return shown;
 }
 
-static int collect(const Caller *caller, const char *folder, bool ended, json_t *runs) {
+static bool is_selected(const MethodCall *call, const Run *run) {
+    const char *policy = json_get_string(call->parameters, "policy"),
+               *tenant = json_get_string(call->parameters, "tenant");
+
+    return (call->caller->uid == 0 || run->caller.uid == call->caller->uid) &&
+           (!policy || streq(policy, run->policy)) && (!tenant || streq(tenant, run->tenant ?: ""));
+}
+
+/* A selection that can match no run is a mistake, such as a shell's variable that is not set. */
+static int check_selection(const MethodCall *call) {
+    const char *policy = json_get_string(call->parameters, "policy");
+
+    if (policy && (!*policy || strchr(policy, '/') || text_ends_with(policy, ".policy")))
+        return fail(EINVAL, "'%s' is not a policy's name, as `unitbox list` shows it", policy);
+    return policy_check_tenant(json_get_string(call->parameters, "tenant"));
+}
+
+static int collect(const MethodCall *call, const char *folder, bool ended, json_t *runs) {
     CLEANUP(run_list_clear) RunList found = {0};
 
     int r = streq(folder, KEPT_DIR) ? record_list_kept(&found) : record_list(folder, &found);
     for (size_t i = 0; i < found.count; i++) {
         const Run *run = found.items[i];
 
-        if (run_has_ended(run) == ended && (caller->uid == 0 || run->caller.uid == caller->uid))
+        if (run_has_ended(run) == ended && is_selected(call, run))
             json_array_append_new(runs, run_show(run));
     }
     return r;
@@ -42,9 +61,11 @@ static int collect(const Caller *caller, const char *folder, bool ended, json_t 
 int method_list(MethodCall *call) {
     AUTO_JSON json_t *runs = must(json_array());
 
-    int r =
-        collect(call->caller, json_get_boolean(call->parameters, "all") ? RECORDS_DIR : KEPT_DIR, true, runs);
-    if (r < 0 || (r = collect(call->caller, LIVE_DIR, false, runs)) < 0)
+    int r = check_selection(call);
+    if (r < 0)
+        return r;
+    r = collect(call, json_get_boolean(call->parameters, "all") ? RECORDS_DIR : KEPT_DIR, true, runs);
+    if (r < 0 || (r = collect(call, LIVE_DIR, false, runs)) < 0)
         return r;
     return method_reply(call, json_pack("{sO}", "runs", runs), NULL);
 }

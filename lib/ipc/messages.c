@@ -88,7 +88,8 @@ const Schema helper_setup_schema =
            FIELD(HelperSetup, policy, REQUIRED), FIELD(HelperSetup, tenant, OPTIONAL),
            FIELD(HelperSetup, parameters, OPTIONAL), FIELD(HelperSetup, settings_fd, REQUIRED),
            FIELD(HelperSetup, trust_ca_fd, REQUIRED), STRUCT_FIELD(HelperSetup, secrets, secrets_schema),
-           FIELD(HelperSetup, tokens_fd, OPTIONAL), FIELD(HelperSetup, revocations_fd, OPTIONAL));
+           FIELD(HelperSetup, tokens_fd, OPTIONAL), FIELD(HelperSetup, revocations_fd, OPTIONAL),
+           FIELD(HelperSetup, rotations_fd, OPTIONAL));
 
 const Schema proxy_sockets_schema =
     SCHEMA(ProxySockets, FIELD(ProxySockets, listeners, REQUIRED), FIELD(ProxySockets, control_fd, REQUIRED),
@@ -211,7 +212,30 @@ const Schema publish_setup_schema =
            FIELD(PublishSetup, network_fd, REQUIRED), FIELD(PublishSetup, proxy_fd, REQUIRED),
            FIELD(PublishSetup, inner_port, REQUIRED));
 
+const Schema reload_request_schema = SCHEMA(ReloadRequest, FIELD(ReloadRequest, reply_fd, REQUIRED));
+
+const Schema reload_channels_schema =
+    SCHEMA(ReloadChannels, FIELD(ReloadChannels, settings_fd, REQUIRED),
+           FIELD(ReloadChannels, token_fd, OPTIONAL), FIELD(ReloadChannels, ssh_fd, OPTIONAL));
+
+const Schema policy_proposal_schema = SCHEMA(PolicyProposal, FIELD(PolicyProposal, settings_fd, OPTIONAL),
+                                             FIELD(PolicyProposal, login_fd, OPTIONAL));
+
+const Schema rotation_schema =
+    SCHEMA(Rotation, FIELD(Rotation, credential, REQUIRED), FIELD(Rotation, removed, REQUIRED),
+           STRUCT_FIELD(Rotation, secrets, secrets_schema), FIELD(Rotation, key_id, OPTIONAL),
+           FIELD(Rotation, access_key_id, OPTIONAL), FIELD(Rotation, algorithm, OPTIONAL),
+           FIELD(Rotation, reply_fd, REQUIRED));
+
+const Schema rotation_result_schema = SCHEMA(RotationResult, FIELD(RotationResult, changed, REQUIRED),
+                                             FIELD(RotationResult, failure, OPTIONAL));
+
 const Schema *const message_schemas[] = {&publish_setup_schema,
+                                         &reload_request_schema,
+                                         &reload_channels_schema,
+                                         &policy_proposal_schema,
+                                         &rotation_schema,
+                                         &rotation_result_schema,
                                          &result_schema,
                                          &capture_request_schema,
                                          &capture_job_schema,

@@ -205,6 +205,7 @@ typedef struct HelperSetup {
     Secrets secrets;
     int tokens_fd;      /* optional: a channel between the token helper and the proxy */
     int revocations_fd; /* optional: an empty file in memory, for what the token helper has yet to revoke */
+    int rotations_fd;   /* optional: a channel with a Rotation each */
 } HelperSetup;
 MESSAGE(HelperSetup, helper_setup)
 
@@ -482,6 +483,44 @@ typedef struct Result {
     uint64_t port; /* optional */
 } Result;
 MESSAGE(Result, result)
+
+/* A reload: see lib/reload/reload.h. */
+
+/* To the supervisor, which sends ReloadChannels before its Result. */
+typedef struct ReloadRequest {
+    int reply_fd;
+} ReloadRequest;
+MESSAGE(ReloadRequest, reload_request)
+
+typedef struct ReloadChannels {
+    int settings_fd; /* the policy as the run started with it */
+    int token_fd;    /* optional: takes a Rotation */
+    int ssh_fd;      /* optional: the same */
+} ReloadChannels;
+MESSAGE(ReloadChannels, reload_channels)
+
+/* On a proxy's control socket, in place of a RuleProposal. */
+typedef struct PolicyProposal {
+    int settings_fd; /* optional: none if the run has lost its policy */
+    int login_fd;    /* optional: the text of UpstreamProxySecret= */
+} PolicyProposal;
+MESSAGE(PolicyProposal, policy_proposal)
+
+/* The present secrets of one credential, under the names by which the run knows them. */
+typedef struct Rotation {
+    char *credential;
+    bool removed; /* the policy no longer has it */
+    Secrets secrets;
+    char *key_id, *access_key_id, *algorithm; /* optional: these go with a key */
+    int reply_fd;                             /* for a RotationResult */
+} Rotation;
+MESSAGE(Rotation, rotation)
+
+typedef struct RotationResult {
+    bool changed;
+    char *failure; /* optional */
+} RotationResult;
+MESSAGE(RotationResult, rotation_result)
 
 /* From the supervisor to unitbox-publish, which gives a Result once it listens. */
 typedef struct PublishSetup {

@@ -10,6 +10,7 @@
 #include "base/resolve.h"
 #include "base/text.h"
 #include "changes/kept.h"
+#include "policy/load.h"
 #include "policy/syntax.h"
 #include "run/live.h"
 #include "run/record.h"
@@ -26,6 +27,9 @@ typedef struct Allowance {
 typedef struct BrokerConfig {
     uid_t uid;
     Allowance all, own, other; /* [Callers], that user's [Caller], and the rest of those */
+    const char *tenant;
+    uint64_t tenants_runs_max, tenant_runs_max; /* of [Tenants], and of that tenant's [Tenant] */
+    bool bounds_tenants;
 } BrokerConfig;
 
 static void broker_config_clear(BrokerConfig *config) {
@@ -64,13 +68,35 @@ static int parse_key(const Setting *setting, Allowance *allowance) {
     return r;
 }
 
+static int parse_tenant_setting(const Setting *setting, BrokerConfig *config) {
+    uint64_t runs_max;
+
+    int r = policy_check_tenant(setting->name);
+    if (r < 0 || !setting->key)
+        return r;
+    if (!streq(setting->key, "RunsMax"))
+        return fail(EINVAL, "unknown key %s=; a tenant has only RunsMax=", setting->key);
+    r = parse_number(setting->value, 0, UINT32_MAX, &runs_max);
+    if (r < 0)
+        return r;
+    config->bounds_tenants = true;
+    if (!setting->name)
+        config->tenants_runs_max = runs_max;
+    else if (config->tenant && streq(setting->name, config->tenant))
+        config->tenant_runs_max = runs_max;
+    return 0;
+}
+
 static int parse_setting(const Setting *setting, void *userdata) {
     BrokerConfig *config = userdata;
     Allowance *allowance = &config->all;
     uint64_t uid;
 
+    if (streq(setting->section, setting->name ? "Tenant" : "Tenants"))
+        return parse_tenant_setting(setting, config) < 0 ? fail_context(EINVAL, "%s", setting->origin) : 0;
     if (!streq(setting->section, setting->name ? "Caller" : "Callers"))
-        return fail(EINVAL, "%s: the sections are [Callers] and [Caller USER]", setting->origin);
+        return fail(EINVAL, "%s: the sections are [Callers], [Caller USER], [Tenants] and [Tenant NAME]",
+                    setting->origin);
     if (!setting->key)
         return 0;
     if (setting->name) {
@@ -142,28 +168,76 @@ static int measure(uid_t uid, bool kept, uint64_t *ret) {
     return r;
 }
 
-int allowance_claim(const Caller *caller, bool keeps_changes) {
-    AUTO_FREE char *folder = xasprintf(NAMES_DIR "/%u", caller->uid);
-    CLEANUP(broker_config_clear) BrokerConfig config = {caller->uid, .all = {64, 20 * GIB}};
-    uint64_t runs, kept = 0;
+static int check_tenant_runs(const char *tenant, uint64_t runs_max) {
+    CLEANUP(run_list_clear) RunList runs = {0};
+    uint64_t alive = 0;
 
-    int r = read_config(&config);
-    if (r < 0 || (r = mkdir_parents(AT_FDCWD, folder, 0700)) < 0)
+    int r = record_list(LIVE_DIR, &runs);
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < runs.count; i++)
+        alive += !run_has_ended(runs.items[i]) && streq(runs.items[i]->tenant ?: "", tenant);
+    if (alive >= runs_max)
+        return fail(EDQUOT, "tenant %s has reached its RunsMax=%s in " BROKER_CONF, tenant,
+                    format_number(runs_max).text);
+    return 0;
+}
+
+static int lock_folder(const char *folder) {
+    int r = mkdir_parents(AT_FDCWD, folder, 0700);
+    if (r < 0)
         return r;
     AUTO_CLOSE int lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (lock < 0 || flock(lock, LOCK_EX) < 0)
         return fail(errno, "cannot lock %s: %m", folder);
+    return take_fd(&lock);
+}
+
+static int check_caller(const BrokerConfig *config, const Caller *caller, bool keeps_changes) {
+    uint64_t runs, kept = 0;
+    int r;
+
     if ((r = measure(caller->uid, false, &runs)) < 0 ||
         (keeps_changes && (r = measure(caller->uid, true, &kept)) < 0))
         return r;
 
-    if (runs >= (config.own.runs_max ?: config.all.runs_max))
+    if (runs >= (config->own.runs_max ?: config->all.runs_max))
         return fail(EDQUOT, "user %u has %s runs alive, which is its RunsMax= in " BROKER_CONF, caller->uid,
                     format_number(runs).text);
-    if (kept >= (config.own.kept_max ?: config.all.kept_max))
+    if (kept >= (config->own.kept_max ?: config->all.kept_max))
         return fail(EDQUOT,
                     "user %u has %s of changes waiting, which reaches its KeptMax= in " BROKER_CONF
                     "; apply or discard some",
                     caller->uid, format_size(kept).text);
-    return take_fd(&lock);
+    return 0;
+}
+
+int allowance_claim(const Caller *caller, const char *tenant, bool keeps_changes, int *ret_lock) {
+    CLEANUP(broker_config_clear)
+    BrokerConfig config = {caller->uid, .all = {64, 20 * GIB}, .tenant = tenant,
+                           .tenants_runs_max = UNLIMITED, .tenant_runs_max = UNLIMITED};
+
+    int r = read_config(&config);
+    if (r < 0)
+        return r;
+    uint64_t runs_max =
+        config.tenant_runs_max != UNLIMITED ? config.tenant_runs_max : config.tenants_runs_max;
+    bool bounds_tenant = tenant && runs_max != UNLIMITED;
+    if (caller->uid == 0 && !bounds_tenant)
+        return 0;
+
+    /* A tenant's runs may be several callers', so all callers then share one lock. */
+    AUTO_FREE char *folder =
+        config.bounds_tenants ? xstrdup(NAMES_DIR) : xasprintf(NAMES_DIR "/%u", caller->uid);
+    AUTO_CLOSE int lock = lock_folder(folder);
+    if (lock < 0)
+        return lock;
+    r = caller->uid == 0 ? 0 : check_caller(&config, caller, keeps_changes);
+    if (r < 0)
+        return r;
+    r = bounds_tenant ? check_tenant_runs(tenant, runs_max) : 0;
+    if (r < 0)
+        return r;
+    *ret_lock = take_fd(&lock);
+    return 0;
 }

@@ -44,9 +44,9 @@ static int start_cold(Launch *launch, Claim *claim, int *allowance_fd) {
 static int claim_allowance(const Launch *launch, int *allowance_fd) {
     const Caller *caller = launch->request->caller;
 
-    if (caller->uid == 0 || *allowance_fd >= 0)
+    if ((caller->uid == 0 && !launch->run->tenant) || *allowance_fd >= 0)
         return 0;
-    return *allowance_fd = allowance_claim(caller, launch_keeps_changes(launch));
+    return allowance_claim(caller, launch->run->tenant, launch_keeps_changes(launch), allowance_fd);
 }
 
 static int start_warm(Launch *launch, Claim *claim, int *allowance_fd) {

@@ -144,8 +144,9 @@ static int load_file(Loader *loader, const char *path) {
     return r;
 }
 
-static int load_property(Loader *loader, const char *property) {
-    AUTO_FREE char *line = xstrdup(property), *folder = getcwd(NULL, 0);
+static int load_property(Loader *loader, const char *property, const char *given_folder) {
+    AUTO_FREE char *line = xstrdup(property),
+                   *folder = given_folder ? xstrdup(given_folder) : getcwd(NULL, 0);
     Setting setting = {.origin = "-p", .folder = folder};
 
     if (!folder)
@@ -178,13 +179,22 @@ static int load_all(Loader *loader, const PolicySource *source) {
     loader->policy->is_fixed = loader->fixed;
     loader->fixed = false;
     STRV_FOREACH (property, &source->properties)
-        if ((r = load_property(loader, property)) < 0)
+        if ((r = load_property(loader, property, source->folder)) < 0)
             return r;
     return policy_verify(loader->policy);
 }
 
 bool policy_is_installed_name(const char *reference) {
     return name_is_valid(reference) && !names_a_file(reference);
+}
+
+bool policy_is_missing(const char *reference) {
+    AUTO_FREE char *path = NULL;
+    struct stat st;
+
+    int r =
+        locate(&(Loader){.site_dir = SITE_DIR, .shipped_dir = SHIPPED_POLICY_DIR}, reference, NULL, &path);
+    return r == -ENOENT || (r >= 0 && lstat(path, &st) < 0 && errno == ENOENT);
 }
 
 int policy_check_tenant(const char *tenant) {
