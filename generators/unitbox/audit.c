@@ -9,12 +9,20 @@
 #include "base/fail.h"
 #include "base/quantity.h"
 #include "base/text.h"
+#include "ocsf.h"
 #include "report.h"
 #include "summary.h"
 #include "verb.h"
 
+typedef enum Output {
+    OUTPUT_SHORT,
+    OUTPUT_JSON,
+    OUTPUT_OCSF
+} Output;
+
 typedef struct Timeline {
-    bool as_json, names_runs, summary_only;
+    Output output;
+    bool names_runs, lists_runs, summary_only;
     json_t *sequences; /* the last number seen, by source; NULL if entries are left out on purpose */
     size_t count;
     Summary summary;
@@ -42,7 +50,25 @@ static const char *event_colour(const json_t *entry, const char *event) {
     return streq(event, "start") || streq(event, "exit") ? COLOUR_BOLD : "";
 }
 
-static void show(Timeline *timeline, const json_t *entry) {
+/* Makes an entry that stands for many requests stand for those that were selected. */
+static void keep_selected_paths(json_t *entry) {
+    json_t *selected = json_object_get(entry, "__PATH"), *path;
+    CLEANUP(strv_clear) Strv paths = {0};
+    size_t i;
+
+    if (!selected)
+        return;
+    json_array_foreach (selected, i, path)
+        strv_add(&paths, json_string_value(path));
+
+    AUTO_FREE char *list = strv_join(&paths, " ");
+    AUTO_FREE char *message = xasprintf("%s, among them %s", json_get_string(entry, "MESSAGE"), list);
+    json_put_string(entry, "MESSAGE", message);
+    json_put_string(entry, "UNITBOX_COUNT", format_number(paths.count).text);
+    json_object_set(entry, "UNITBOX_PATH", selected);
+}
+
+static void show(Timeline *timeline, json_t *entry) {
     const char *event = json_get_string(entry, "UNITBOX_EVENT");
     uint64_t usec = audit_number(entry, "__REALTIME_TIMESTAMP");
     time_t seconds = (time_t)(usec / USEC_PER_SEC);
@@ -51,13 +77,21 @@ static void show(Timeline *timeline, const json_t *entry) {
 
     check_sequence(timeline, entry);
     timeline->count++;
-    if (timeline->as_json) {
+    if (timeline->output == OUTPUT_JSON) {
         json_dumpf(entry, stdout, JSON_COMPACT | JSON_ENSURE_ASCII);
         putchar('\n');
         return;
     }
 
+    keep_selected_paths(entry);
+    if (timeline->output == OUTPUT_OCSF) {
+        ocsf_print(entry);
+        return;
+    }
+
     summary_add(&timeline->summary, entry);
+    if (timeline->lists_runs)
+        summary_add_to_run(&timeline->summary, entry);
     if (timeline->summary_only)
         return;
     if (localtime_r(&seconds, &local))
@@ -93,10 +127,38 @@ static int put_time(json_t *parameters, const char *name, const char *text) {
     return r < 0 ? fail_context(r, "--%s", name) : 0;
 }
 
+/* Each item of `list` goes after `prefix`. */
+static int put_list(json_t *parameters, const char *name, const char *prefix, const Strv *list) {
+    if (list->count > 0 && !json_object_get(parameters, name))
+        json_object_set_new(parameters, name, json_array());
+    STRV_FOREACH (item, list)
+        if (json_array_append_new(json_object_get(parameters, name), json_sprintf("%s%s", prefix, item)) < 0)
+            return fail(EINVAL, "an argument is not UTF-8");
+    return 0;
+}
+
+static int choose_output(const char *name, bool as_json, Timeline *timeline) {
+    if (!name)
+        name = as_json ? "json" : "short";
+    if (as_json && !streq(name, "json"))
+        return fail(EINVAL, "--json is --output json, not %s", name);
+    if (streq(name, "json"))
+        timeline->output = OUTPUT_JSON;
+    else if (streq(name, "ocsf"))
+        timeline->output = OUTPUT_OCSF;
+    else if (!streq(name, "short"))
+        return fail(EINVAL, "--output takes short, json or ocsf, not '%s'", name);
+    if (timeline->output != OUTPUT_SHORT && timeline->summary_only)
+        return fail(EINVAL, "%s%s prints entries, and no summary", as_json ? "--" : "--output ", name);
+    return 0;
+}
+
 static int run(Call *call) {
     AUTO_JSON json_t *sequences = must(json_object());
     const char *policy = NULL, *tenant = NULL, *since = NULL, *until = NULL, *directory = NULL;
-    bool follow = false, refusals = false;
+    const char *output = NULL;
+    CLEANUP(strv_clear) Strv hosts = {0}, paths = {0}, assignments = {0}, matches = {0};
+    bool follow = false, refusals = false, as_json = false;
     CLEANUP(timeline_clear) Timeline timeline = {0};
 
     int r = call_parse(
@@ -107,17 +169,19 @@ static int run(Call *call) {
             {"summary", 0, NULL, "Only the summary", .flag = &timeline.summary_only},
             {"policy", 0, "NAME", "Only runs of this policy", .text = &policy},
             {"tenant", 0, "NAME", "Only runs for this tenant", .text = &tenant},
+            {"set", 0, "NAME=VALUE", "Only runs with this value of a parameter", .list = &assignments},
+            {"host", 0, "HOST", "Only what concerns this host, or *.DOMAIN", .list = &hosts},
+            {"path", 0, "PREFIX", "Only requests for this path or below it", .list = &paths},
+            {"match", 0, "FIELD=VALUE", "Only entries with this field", .list = &matches},
             {"since", 'S', "TIME", "From a time such as \"2027-01-31 09:00\", today or -2h", .text = &since},
             {"until", 'U', "TIME", "Up to a time", .text = &until},
             {"directory", 'D', "DIR", "Read the journal files in a folder", .text = &directory},
-            {"json", 0, NULL, "Print an object a line", .flag = &timeline.as_json},
+            {"output", 'o', "short|json|ocsf", "A timeline, or an object a line", .text = &output},
+            {"json", 0, NULL, "The same as --output json", .flag = &as_json},
             {NULL},
         });
-    if (r < 0)
+    if (r < 0 || (r = choose_output(output, as_json, &timeline)) < 0)
         return r;
-
-    if (timeline.as_json && timeline.summary_only)
-        return fail(EINVAL, "--json prints entries, and no summary");
 
     const char *name = call->arguments.count > 0 ? call->arguments.items[0] : NULL;
     AUTO_JSON json_t *parameters =
@@ -126,20 +190,30 @@ static int run(Call *call) {
     if ((r = put_time(parameters, "since", since)) < 0 || (r = put_time(parameters, "until", until)) < 0)
         return r;
 
-    bool whole = name && !policy && !tenant && !since && !until && !refusals;
+    if ((r = put_list(parameters, "hosts", "", &hosts)) < 0 ||
+        (r = put_list(parameters, "paths", "", &paths)) < 0 ||
+        (r = put_list(parameters, "matches", "PARAMETER_", &assignments)) < 0 ||
+        (r = put_list(parameters, "matches", "", &matches)) < 0)
+        return r;
+
+    bool searches = hosts.count + paths.count + assignments.count + matches.count > 0;
+    bool whole = name && !policy && !tenant && !since && !until && !refusals && !searches;
+    timeline.lists_runs = searches && !name;
     timeline.sequences = whole ? sequences : NULL;
     timeline.names_runs = !name;
     pthread_t watcher;
     if (follow && pthread_create(&watcher, NULL, end_with_reader, NULL) == 0)
         pthread_detach(watcher);
     r = api_stream("Audit", TAKE(parameters), directory, show_batch, &timeline);
-    if (r >= 0 && timeline.count > 0 && !timeline.as_json)
+    if (r >= 0 && timeline.count > 0 && timeline.output == OUTPUT_SHORT) {
+        summary_print_runs(&timeline.summary, !directory);
         summary_print(&timeline.summary, refusals);
+    }
     if (r < 0 || timeline.count > 0)
         return r;
     if (whole)
         return fail(ENOENT, "the journal holds no entry of this run");
-    if (!timeline.as_json)
+    if (timeline.output == OUTPUT_SHORT)
         report_line("no entry matches");
     return EXIT_SUCCESS;
 }

@@ -1,5 +1,6 @@
 #include "summary.h"
 
+#include <pwd.h>
 #include <sys/param.h>
 
 #include "audit/reader.h"
@@ -223,7 +224,47 @@ void summary_print(const Summary *summary, bool refusals_only) {
         report_row("CPU", "%s", format_duration(summary->cpu_usec).text);
 }
 
+void summary_add_to_run(Summary *summary, json_t *entry) {
+    const char *invocation = json_get_string(entry, "UNITBOX_INVOCATION");
+
+    if (!summary->by_run)
+        summary->by_run = must(json_object());
+    json_t *first = json_object_get(summary->by_run, invocation);
+    if (!first)
+        json_object_set(summary->by_run, invocation, first = entry);
+    json_put_number(first, "events",
+                    json_get_number(first, "events") + MAX(audit_number(entry, "UNITBOX_COUNT"), 1));
+}
+
+void summary_print_runs(const Summary *summary, bool local) {
+    const char *invocation;
+    json_t *first;
+
+    if (!summary->by_run)
+        return;
+
+    CLEANUP(scols_unref_tablep)
+    struct libscols_table *table = table_new(
+        (const char *[]){"RUN", "INVOCATION", "NODE", "CALLER", "TENANT", "EVENTS", "POLICY", NULL});
+    json_object_foreach (summary->by_run, invocation, first) {
+        const char *caller = json_get_string(first, "__CALLER");
+        const struct passwd *account =
+            caller && local ? getpwuid((uid_t)audit_number(first, "__CALLER")) : NULL;
+
+        if (account)
+            caller = account->pw_name;
+        table_add(table, (const char *[]){json_get_string(first, "UNITBOX_RUN"), invocation,
+                                          json_get_string(first, "_HOSTNAME") ?: "-", caller ?: "unknown",
+                                          json_get_string(first, "UNITBOX_TENANT") ?: "-",
+                                          format_number(json_get_number(first, "events")).text,
+                                          json_get_string(first, "UNITBOX_POLICY") ?: "-"});
+    }
+    putchar('\n');
+    scols_print_table(table);
+}
+
 void summary_clear(Summary *summary) {
+    json_decref(summary->by_run);
     json_decref(summary->hosts);
 }
 

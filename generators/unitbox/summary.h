@@ -5,7 +5,8 @@
 #include "base/json.h"
 
 typedef struct Summary {
-    json_t *hosts; /* by name: "requests", "connections", "sent", "received" and "refused" */
+    json_t *hosts;  /* by name: "requests", "connections", "sent", "received" and "refused" */
+    json_t *by_run; /* by invocation: the first entry, with the number of "events" */
     uint64_t runs, ended, failed;
     uint64_t sent, received, refusals;
     uint64_t issued, static_keys, revoked, unconfirmed, unrevoked, lapsing, ssh_logins;
@@ -22,6 +23,9 @@ typedef struct Summary {
 void summary_add(Summary *summary, const json_t *entry);
 /* With `refusals_only` it leaves out the figures that such a selection cannot give. */
 void summary_print(const Summary *summary, bool refusals_only);
+/* The runs that the entries belong to, each with its caller. `local`: this host's accounts name those. */
+void summary_add_to_run(Summary *summary, json_t *entry);
+void summary_print_runs(const Summary *summary, bool local);
 void summary_clear(Summary *summary);
 
 /* How many entries the journal lacks before this one. `sequences` is an object, empty at the start of a run.

@@ -1,28 +1,36 @@
 #include "audit/audit.h"
 #include "api/methods.h"
 #include "audit/reader.h"
+#include "audit/selection.h"
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/quantity.h"
 #include "base/text.h"
+#include "launch/allowance.h"
 #include "run/record.h"
 
 /* journald may still be behind a run that has just ended. */
 #define CATCH_UP_USEC (5 * USEC_PER_SEC)
 #define BATCH_MAX 128
+#define CALLERS_MAX 4096 /* remembered at a time */
 
 typedef struct Search {
     MethodCall *call;
     sd_journal *journal;
     char *invocation; /* NULL: any run's entries */
-    json_t *owned;    /* whether the caller owns it, by invocation */
+    Selection selection;
+    bool sees_all;      /* root or an auditor */
+    json_t *callers;    /* by invocation: the user's number as text, or null if it is not known */
+    sd_journal *starts; /* a second place in the journal, to look those up */
     bool ended;
 } Search;
 
 static void search_clear(Search *search) {
     sd_journal_close(search->journal);
     free(search->invocation);
-    json_decref(search->owned);
+    selection_clear(&search->selection);
+    json_decref(search->callers);
+    sd_journal_close(search->starts);
 }
 
 /* The journal may reach back further than the records do, or be another host's. */
@@ -33,7 +41,7 @@ static int find_in_journal(Search *search, const char *run) {
 
     int r = audit_match(search->journal, invocation ? "INVOCATION" : "RUN", run);
     if (r < 0 || (r = audit_match(search->journal, "EVENT", "start")) < 0 ||
-        (uid != 0 && (r = audit_match(search->journal, "CALLER", format_number(uid).text)) < 0))
+        (!search->sees_all && (r = audit_match(search->journal, "CALLER", format_number(uid).text)) < 0))
         return r;
     sd_journal_seek_tail(search->journal);
     r = audit_step(search->journal, false, &entry);
@@ -55,41 +63,73 @@ static int find_run(Search *search) {
     return 0;
 }
 
-static int narrow(Search *search) {
-    static const char *const refusals[] = {"dns-deny", "connect-deny", "request-deny", "ssh-deny"};
-    const json_t *given = search->call->parameters;
-    const AuditField matches[] = {
-        {"INVOCATION", search->invocation},
-        {"POLICY", json_get_string(given, "policy")},
-        {"TENANT", json_get_string(given, "tenant")},
-    };
-
-    /* Each further match costs a search, for every entry, among those of all runs. */
-    int r = search->invocation ? 0 : sd_journal_add_match(search->journal, "SYSLOG_IDENTIFIER=unitbox", 0);
-    for (size_t i = 0; r >= 0 && i < ELEMENTS(matches); i++)
-        if (matches[i].value)
-            r = audit_match(search->journal, matches[i].name, matches[i].value);
-    for (size_t i = 0; r >= 0 && i < ELEMENTS(refusals) && json_get_boolean(given, "refusals"); i++)
-        r = audit_match(search->journal, "EVENT", refusals[i]);
-    /* The exit entry tells when to stop waiting. */
-    if (r >= 0 && search->invocation && json_get_boolean(given, "refusals"))
-        r = audit_match(search->journal, "EVENT", "exit");
+/* Each further match costs a search, for every entry, among those of all runs. */
+static int narrow_to_run(Search *search) {
+    int r = audit_match(search->journal, "INVOCATION", search->invocation);
     if (r >= 0)
-        r = sd_journal_seek_realtime_usec(search->journal, json_get_number(given, "since"));
+        r = selection_narrow(&search->selection, "UNITBOX_EVENT", search->journal);
+    /* The exit entry tells when to stop waiting. */
+    return r > 0 ? audit_match(search->journal, "EVENT", "exit") : r;
+}
+
+static int narrow(Search *search) {
+    int r = search->invocation ? narrow_to_run(search)
+                               : selection_narrow(&search->selection, NULL, search->journal);
+    if (r < 0)
+        return r;
+    if (!search->invocation)
+        r = sd_journal_add_match(search->journal, "SYSLOG_IDENTIFIER=unitbox", 0);
+    if (r >= 0)
+        r = sd_journal_seek_realtime_usec(search->journal,
+                                          json_get_number(search->call->parameters, "since"));
     return r < 0 ? fail(r, "cannot search the journal: %m") : 0;
 }
 
-static bool is_visible(Search *search, const char *invocation) {
+/* Returns text or null. The record is there for 30 days, and the start entry until it is rotated out. */
+static json_t *look_up_caller(Search *search, const char *invocation) {
+    const char *directory = json_get_string(search->call->parameters, "directory");
+    AUTO_FREE char *checked = record_invocation_of(invocation);
     CLEANUP(run_freep) Run *run = NULL;
-    uid_t uid = search->call->caller->uid;
+    AUTO_JSON json_t *start = NULL;
 
-    if (uid == 0 || search->invocation)
-        return true;
-    if (!json_object_get(search->owned, invocation))
-        json_object_set_new(
-            search->owned, invocation,
-            json_boolean(record_find(uid, invocation, &run) >= 0 && streq(run->invocation, invocation)));
-    return json_get_boolean(search->owned, invocation);
+    if (checked && !directory && record_read(checked, &run) >= 0)
+        return json_string(format_number(run->caller.uid).text);
+    if (!search->starts && audit_open_journal(directory, &search->starts) < 0)
+        return json_null();
+    sd_journal_flush_matches(search->starts);
+    if (audit_match(search->starts, "INVOCATION", invocation) < 0 ||
+        audit_match(search->starts, "EVENT", "start") < 0 || sd_journal_seek_head(search->starts) < 0 ||
+        audit_step(search->starts, true, &start) <= 0)
+        return json_null();
+    return json_text(json_get_string(start, "UNITBOX_CALLER"));
+}
+
+/* Who started the run of an entry. NULL if that is not known. */
+static const char *find_caller(Search *search, const json_t *entry) {
+    const char *invocation = json_get_string(entry, "UNITBOX_INVOCATION");
+
+    if (!json_object_get(search->callers, invocation)) {
+        bool is_start = streq(json_get_string(entry, "UNITBOX_EVENT"), "start");
+
+        if (json_object_size(search->callers) >= CALLERS_MAX)
+            json_object_clear(search->callers);
+        json_object_set_new(search->callers, invocation,
+                            is_start ? json_text(json_get_string(entry, "UNITBOX_CALLER"))
+                                     : look_up_caller(search, invocation));
+    }
+    return json_get_string(search->callers, invocation);
+}
+
+/* Whether the entry is selected, and is the caller's to see. It then gets __CALLER. */
+static bool admit(Search *search, json_t *entry) {
+    if (!selection_takes(&search->selection, entry))
+        return false;
+
+    const char *caller = find_caller(search, entry);
+    if (caller)
+        json_put_string(entry, "__CALLER", caller);
+    return search->sees_all || search->invocation ||
+           (caller && streq(caller, format_number(search->call->caller->uid).text));
 }
 
 /* Returns 1 if there may be more. */
@@ -110,8 +150,7 @@ static int read_batch(Search *search, json_t *batch) {
 
         bool last = streq(json_get_string(entry, "UNITBOX_EVENT"), "exit");
         search->ended = search->ended || (last && search->invocation);
-        if (!(last && json_get_boolean(given, "refusals")) &&
-            is_visible(search, json_get_string(entry, "UNITBOX_INVOCATION")))
+        if (admit(search, entry))
             json_array_append(batch, entry);
     }
     return 1;
@@ -151,14 +190,17 @@ static int send_entries(Search *search) {
 }
 
 int method_audit(MethodCall *call) {
-    CLEANUP(search_clear) Search search = {call, .owned = must(json_object())};
+    CLEANUP(search_clear) Search search = {call, .callers = must(json_object())};
     const char *directory = json_get_string(call->parameters, "directory");
 
     if (directory && call->remote)
         return fail(EPERM, "the broker reads only this host's journal");
 
-    int r = audit_open_journal(directory, &search.journal);
-    if (r < 0 || (json_get_string(call->parameters, "run") && (r = find_run(&search)) < 0) ||
+    int r = call->caller->uid == 0 ? 1 : allowance_is_auditor(call->caller);
+    search.sees_all = r > 0;
+    if (r < 0 || (r = selection_parse(call->parameters, &search.selection)) < 0 ||
+        (r = audit_open_journal(directory, &search.journal)) < 0 ||
+        (json_get_string(call->parameters, "run") && (r = find_run(&search)) < 0) ||
         (r = narrow(&search)) < 0)
         return r;
     return send_entries(&search);

@@ -1,1 +1,1 @@
-lib_sources += files('audit.c', 'reader.c', 'stored.c')
+lib_sources += files('audit.c', 'reader.c', 'selection.c', 'stored.c')

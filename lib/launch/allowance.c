@@ -10,6 +10,7 @@
 #include "base/resolve.h"
 #include "base/text.h"
 #include "changes/kept.h"
+#include "launch/access.h"
 #include "policy/load.h"
 #include "policy/syntax.h"
 #include "run/live.h"
@@ -30,12 +31,14 @@ typedef struct BrokerConfig {
     const char *tenant;
     uint64_t tenants_runs_max, tenant_runs_max; /* of [Tenants], and of that tenant's [Tenant] */
     bool bounds_tenants;
+    Strv auditor_groups;
 } BrokerConfig;
 
 static void broker_config_clear(BrokerConfig *config) {
     strv_clear(&config->all.tenants);
     strv_clear(&config->own.tenants);
     strv_clear(&config->other.tenants);
+    strv_clear(&config->auditor_groups);
 }
 
 static int parse_tenants(const char *value, Allowance *allowance) {
@@ -60,7 +63,8 @@ static int parse_key(const Setting *setting, Allowance *allowance) {
     if (streq(setting->key, "Tenants"))
         return parse_tenants(setting->value, allowance);
     if (!streq(setting->key, "KeptMax"))
-        return fail(EINVAL, "unknown key %s=; there are RunsMax=, KeptMax= and Tenants=", setting->key);
+        return fail(EINVAL, "unknown key %s=; there are AuditorGroups=, RunsMax=, KeptMax= and Tenants=",
+                    setting->key);
 
     int r = parse_size(setting->value, &allowance->kept_max);
     if (r >= 0 && allowance->kept_max == 0)
@@ -87,6 +91,21 @@ static int parse_tenant_setting(const Setting *setting, BrokerConfig *config) {
     return 0;
 }
 
+static int parse_auditors(const Setting *setting, Strv *groups) {
+    if (setting->name)
+        return fail(EINVAL, "%s: AuditorGroups= belongs in [Callers]", setting->origin);
+    if (!*setting->value)
+        strv_clear(groups);
+
+    int r = strv_split(groups, setting->value);
+    if (r < 0)
+        return fail_context(r, "%s", setting->origin);
+    STRV_FOREACH (group, groups)
+        if (strchr(group, ','))
+            return fail(EINVAL, "%s: AuditorGroups=: blanks part the groups, not commas", setting->origin);
+    return 0;
+}
+
 static int parse_setting(const Setting *setting, void *userdata) {
     BrokerConfig *config = userdata;
     Allowance *allowance = &config->all;
@@ -99,6 +118,8 @@ static int parse_setting(const Setting *setting, void *userdata) {
                     setting->origin);
     if (!setting->key)
         return 0;
+    if (streq(setting->key, "AuditorGroups"))
+        return parse_auditors(setting, &config->auditor_groups);
     if (setting->name) {
         bool known = account_find_id(setting->name, false, &uid);
         /* A misspelt name would leave the user who was meant with every tenant. */
@@ -126,6 +147,13 @@ static int read_config(BrokerConfig *config) {
     if (r < 0)
         return r;
     return syntax_parse(text, size, BROKER_CONF, SITE_DIR, parse_setting, config);
+}
+
+int allowance_is_auditor(const Caller *caller) {
+    CLEANUP(broker_config_clear) BrokerConfig config = {caller->uid};
+
+    int r = read_config(&config);
+    return r < 0 ? r : access_names_caller(&(Strv){0}, &config.auditor_groups, caller);
 }
 
 int allowance_check_tenant(const Caller *caller, const char *tenant) {

@@ -4,6 +4,9 @@
 
 #include "base/user.h"
 
+/* Returns 1 if the caller may read everyone's audit. */
+int allowance_is_auditor(const Caller *caller);
+
 /* `tenant` may be NULL. */
 int allowance_check_tenant(const Caller *caller, const char *tenant);
 
