@@ -85,6 +85,7 @@ static void print_network(const Policy *policy, const json_t *section) {
         say("Needs approval to reach a host that no rule names.");
     say_phrases(section, (const Phrase[]){{"AskTimeoutSec", "A request waits ", " for approval"},
                                           {"AskCommand", "Approvers are told by "},
+                                          {"AllowLookup", "May look up the SRV and TXT records of "},
                                           {"ExpectRefusal", "Refusals are audited but not shown for "},
                                           {"Record", "The audit has the values of "},
                                           {"PublishUsers", "Published ports are also open to the users "},

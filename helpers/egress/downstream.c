@@ -81,6 +81,14 @@ void downstream_start(Proxy *proxy, const Route *route, int fd) {
     }
 }
 
+void downstreams_wake_dns(const Proxy *proxy) {
+    Downstream *downstream;
+
+    LIST_FOREACH(downstream, &proxy->downstreams, link)
+    if (!downstream->route.host)
+        task_wake(&downstream->stream.transport.task);
+}
+
 bool downstreams_are_draining(const Proxy *proxy) {
     const Downstream *downstream;
 

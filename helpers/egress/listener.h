@@ -4,11 +4,21 @@
 
 #include "proxy/proxy.h"
 
+/* A query over UDP whose answer is still to come. */
+typedef struct HeldQuery {
+    SocketAddress peer;
+    socklen_t peer_size;
+    Buffer query;
+} HeldQuery;
+
 typedef struct Listener {
     Task task;
     IoSource source;
     Timer timer;
     Proxy *proxy;
+    Task on_records;
+    HeldQuery *held;
+    size_t n_held;
 } Listener;
 
 /* `fd` is a UDP socket for DNS, or a listening TCP socket. */

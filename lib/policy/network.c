@@ -152,6 +152,32 @@ static int key_hosts(Policy *policy, const Setting *setting, void *field) {
     return r;
 }
 
+static int key_lookups(Policy *policy, const Setting *setting, void *field) {
+    CLEANUP(strv_clear) Strv words = {0};
+    Strv *names = field;
+
+    if (!*setting->value)
+        strv_clear(names);
+    int r = split_list(&words, setting->value);
+    if (r < 0)
+        return r;
+
+    STRV_FOREACH (name, &words) {
+        host_name_normalise(name);
+        if (strchr(name, '*'))
+            return fail(EINVAL, "'%s' has a wildcard, in which a run could carry data out; spell each name",
+                        name);
+        if (!host_name_is_valid(name))
+            return fail(EINVAL, "'%s' is not a name such as _mongodb._tcp.db.example.com", name);
+        if (strv_contains(names, name))
+            continue;
+        if (names->count == LOOKUP_NAMES_MAX)
+            return fail(E2BIG, "more than %d names", LOOKUP_NAMES_MAX);
+        strv_add(names, name);
+    }
+    return 0;
+}
+
 static int key_expected(Policy *policy, const Setting *setting, void *field) {
     RuleList *list = field;
 
@@ -219,6 +245,7 @@ static const Key keys[] = {
     {"AskUnlisted", key_boolean, offsetof(NetworkPolicy, ask_unlisted), .single = true},
     {"ExpectRefusal", key_expected, offsetof(NetworkPolicy, expected)},
     {"Record", key_record, offsetof(NetworkPolicy, record)},
+    {"AllowLookup", key_lookups, offsetof(NetworkPolicy, lookups)},
     {"AllowPrivate", key_prefixes, offsetof(NetworkPolicy, allow_private)},
     {"TrustCA", key_paths, offsetof(NetworkPolicy, trust_ca), .lint = lint_paths},
     {"UpstreamProxy", key_proxy, offsetof(NetworkPolicy, proxy), .single = true, .lint = lint_text},
@@ -236,7 +263,7 @@ static const Key keys[] = {
 
 bool network_is_used(const NetworkPolicy *network) {
     return network->allow.count > 0 || network->ask_unlisted || network->host_ports.count > 0 ||
-           network->published.count > 0;
+           network->published.count > 0 || network->lookups.count > 0;
 }
 
 bool network_uses_proxy(const NetworkPolicy *network, const char *host) {
@@ -261,6 +288,19 @@ const PortPair *port_list_find(const PortList *list, uint16_t inner) {
         if (list->items[i].inner == inner)
             return &list->items[i];
     return NULL;
+}
+
+const char *lookup_domain(const char *name) {
+    while (*name == '_' && strchr(name, '.'))
+        name = strchr(name, '.') + 1;
+    return name;
+}
+
+bool network_allows_lookup(const NetworkPolicy *network, const char *name) {
+    STRV_FOREACH (allowed, &network->lookups)
+        if (streq(name, allowed) || streq(name, lookup_domain(allowed)))
+            return true;
+    return false;
 }
 
 bool network_expects_refusal(const NetworkPolicy *network, const Target *target) {
@@ -454,6 +494,7 @@ static void describe(const Policy *policy, json_t *object) {
         describe_string(object, "AskTimeoutSec", format_duration(network_ask_timeout(network)).text);
     describe_rules(object, "ExpectRefusal", &network->expected);
     describe_words(object, "Record", &fields);
+    describe_words(object, "AllowLookup", &network->lookups);
     describe_words(object, "AllowPrivate", &ranges);
     describe_words(object, "TrustCA", &network->trust_ca);
     describe_ports(object, "HostPort", &network->host_ports);
@@ -480,6 +521,7 @@ static void clear(Policy *policy) {
     rule_list_clear(&network->deny);
     rule_list_clear(&network->ask);
     rule_list_clear(&network->expected);
+    strv_clear(&network->lookups);
     strv_clear(&network->ask_command);
     clear_fields(&network->record);
     free(network->allow_private.items);

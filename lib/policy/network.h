@@ -4,6 +4,7 @@
 #include "rules/address.h"
 #include "rules/index.h"
 
+#define LOOKUP_NAMES_MAX 64
 #define PORTS_MAX 16 /* of HostPort=, and of Publish= */
 
 typedef struct UpstreamProxy {
@@ -27,6 +28,7 @@ typedef struct NetworkPolicy {
     RuleList allow, deny;
     RuleList ask;      /* of credentials too */
     RuleList expected; /* ExpectRefusal= */
+    Strv lookups;      /* AllowLookup= */
     Strv ask_command;
     bool ask_unlisted;
     FieldNameList record;
@@ -50,6 +52,11 @@ uint64_t network_audit_max(const NetworkPolicy *network);
 /* In microseconds. */
 uint64_t network_ask_timeout(const NetworkPolicy *network);
 const PortPair *port_list_find(const PortList *list, uint16_t inner);
+
+/* "example.com" for "_service._tcp.example.com", and any other name as it is. */
+const char *lookup_domain(const char *name);
+/* Whether AllowLookup= has the name, or a service of which it is the domain. */
+bool network_allows_lookup(const NetworkPolicy *network, const char *name);
 
 /* Whether an ExpectRefusal= covers what was refused. The target may be as malformed as the agent likes. */
 bool network_expects_refusal(const NetworkPolicy *network, const Target *target);

@@ -6,6 +6,8 @@
 #include "rules/match.h"
 
 #define REASON_NO_RULE "no rule allows it"
+/* In the audit, a refused look-up that programs make in passing and do well without. */
+#define STATE_ROUTINE "routine"
 
 typedef enum Ruling {
     RULING_ALLOWED,

@@ -103,6 +103,14 @@ static int refuse_host(const char *host) {
                 host);
 }
 
+static int refuse_loopback(const char *host, const Rule *rule) {
+    unsigned port = rule->port ?: scheme_port(rule->scheme);
+
+    return fail(EINVAL,
+                "'%s' is the run's own loopback, which no rule governs; HostPort=%s reaches the host's", host,
+                port ? format_number(port).text : "PORT");
+}
+
 static int parse_host(char *host, Rule *rule) {
     Address address;
 
@@ -120,9 +128,7 @@ static int parse_host(char *host, Rule *rule) {
     if (numeric && !address_parse(host, &address))
         return fail(EINVAL, "'%s' is neither a host name nor an IPv4 address", host);
     if (numeric ? address.bytes[0] == 127 || address.bytes[0] == 0 : streq(host, "localhost"))
-        return fail(EINVAL,
-                    "'%s' is the run's own loopback, which no rule governs; HostPort= reaches the host's",
-                    host);
+        return refuse_loopback(host, rule);
     return 0;
 }
 
@@ -133,8 +139,11 @@ static int parse_authority(char *text, Rule *rule) {
     if (strchr(text, ','))
         return refuse_host(text);
 
-    char *colon = strchr(text, ':');
-    if (text[0] == '[' || colon != strrchr(text, ':'))
+    const char *after = text_after(text, "[::1]");
+    char *colon = strchr(text + (after ? strlen("[::1]") : 0), ':');
+    if (after && *after && colon != after)
+        return refuse_host(text);
+    if (!after && (text[0] == '[' || colon != strrchr(text, ':')))
         return fail(EINVAL, "a run reaches IPv6 servers by name only; name this one in DNS or /etc/hosts");
     if (colon) {
         uint64_t port;
@@ -145,7 +154,7 @@ static int parse_authority(char *text, Rule *rule) {
             return fail_context(EINVAL, "the port");
         rule->port = (uint16_t)port;
     }
-    return parse_host(text, rule);
+    return after ? refuse_loopback(text, rule) : parse_host(text, rule);
 }
 
 /* Paths do have commas and semicolons, as in /tiles/1.5,2.5. But one at the end, or before a path or host,

@@ -1,14 +1,23 @@
-/* One query over UDP, and the same bytes as a TCP stream. Only allowed names may get an address. */
+/* One query over UDP, and the same bytes as a TCP stream and as a name server's reply. Only allowed names may
+ * get an address. */
 
 #include "dns/stub.h"
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     CLEANUP(rig_freep) Rig *rig = rig_new(RIG_POLICY, false, false);
-    uint8_t reply[NS_PACKETSZ];
+    CLEANUP(buffer_clear) Buffer reply = {0};
     Transport transport = {0};
 
-    REQUIRE(stub_answer(&rig->proxy, data, size, reply) <= MIN(size + 16, sizeof(reply)));
+    for (size_t i = 0; i < 2; i++) {
+        RecordSet set = {.type = i ? ns_t_srv : ns_t_txt};
+
+        record_set_read(&set, data, size);
+        REQUIRE((set.count == 0) == (set.answers.size == 0) && set.answers.size < NS_MAXMSG - NS_PACKETSZ);
+        buffer_clear(&set.answers);
+    }
+    REQUIRE(stub_answer(&rig->proxy, data, size, NS_PACKETSZ, &reply));
+    REQUIRE(reply.size <= MIN(size + 28, NS_PACKETSZ));
     buffer_append(&transport.in, data, size);
     stub_step(&rig->proxy, &transport);
     buffer_clear(&transport.in);

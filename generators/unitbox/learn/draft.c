@@ -233,6 +233,10 @@ static void write_network(Draft *draft) {
 
     json_object_foreach (observed->private, key, value)
         offer(draft, &addresses, "AllowPrivate", key);
+    const char *records = "Refused look-ups of SRV or TXT records.";
+    json_object_foreach (observed->lookups, key, value)
+        if (host_name_is_valid(key))
+            offer(draft, &records, "AllowLookup", key);
     json_object_foreach (observed->unknown, key, value) {
         AUTO_FREE char *rule =
             host_name_is_valid(key) ? rule_suggest(&(Target){SCHEME_HTTPS, key, 443}) : NULL;

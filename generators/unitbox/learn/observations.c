@@ -286,6 +286,8 @@ static int add_entry(Reading *reading, const json_t *entry) {
     if (r < 0)
         return r;
     reading->missing += entries_missing(reading->sequences, entry);
+    if (streq(json_get_string(entry, "UNITBOX_STATE") ?: "", STATE_ROUTINE))
+        return 0;
     /* The run did not open a connection to a published port, so only its bytes are counted. */
     bool published = json_object_get(entry, "UNITBOX_PEER_UID");
     if (!published || streq(event, "connect"))
@@ -295,7 +297,10 @@ static int add_entry(Reading *reading, const json_t *entry) {
 
     if (text_after(event, "request") || text_after(event, "connect"))
         return add_traffic(reading, entry);
-    if (streq(event, "dns-deny") && json_object_get(entry, "UNITBOX_SUGGESTION"))
+    if (streq(event, "dns-deny") &&
+        text_after(json_get_string(entry, "UNITBOX_SUGGESTION") ?: "", "AllowLookup="))
+        remember(&observed->lookups, json_get_string(entry, "UNITBOX_HOST"));
+    else if (streq(event, "dns-deny") && json_object_get(entry, "UNITBOX_SUGGESTION"))
         remember(&observed->unknown, json_get_string(entry, "UNITBOX_HOST"));
     else if (streq(event, "dns-deny"))
         observed->unfit++;
@@ -341,8 +346,8 @@ int observations_add_run(Observations *observed, const char *run, const char *di
 }
 
 void observations_clear(Observations *observed) {
-    json_t *const sets[] = {observed->reached, observed->unknown, observed->private, observed->caches,
-                            observed->host_ports};
+    json_t *const sets[] = {observed->reached, observed->unknown,    observed->private,
+                            observed->caches,  observed->host_ports, observed->lookups};
 
     for (size_t i = 0; i < ELEMENTS(sets); i++)
         json_decref(sets[i]);

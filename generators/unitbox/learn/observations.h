@@ -22,6 +22,7 @@ typedef struct Observations {
     bool *used;      /* for each of policy_allow_rules() */
     json_t *reached; /* for each host dialled, a member for each index into `usage` that allowed it */
     json_t *unknown; /* names whose look-up was refused */
+    json_t *lookups; /* names that AllowLookup= lacked */
     json_t *private; /* addresses that AllowPrivate= lacked */
     json_t *caches, *host_ports;
     Strv runs, denials, notes;

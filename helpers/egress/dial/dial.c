@@ -151,6 +151,9 @@ static int check_address(Dial *dial, const Address *address) {
 
     if (r < 0 || prefix_list_contains(&dial->proxy->policy->network.allow_private, address))
         return r;
+    if (address_equal(address, &loopback_addresses[0]) || address_equal(address, &loopback_addresses[1]))
+        return refuse_address(
+            dial, address, "that is private: the host's loopback, of which HostPort= opens one port", true);
     if (address_is_private(address))
         return refuse_address(dial, address, "that is private", true);
     return is_own_address(address) ? refuse_address(dial, address, "that is this host's own", true) : 0;

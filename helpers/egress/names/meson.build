@@ -1,1 +1,1 @@
-egress_sources += files('host-table.c', 'resolver.c')
+egress_sources += files('host-table.c', 'records.c', 'resolver.c')

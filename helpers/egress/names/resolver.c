@@ -4,6 +4,7 @@
 #include "names/resolver.h"
 
 #include <ares.h>
+#include <arpa/nameser.h>
 #include <fcntl.h>
 #include <string.h>
 
@@ -140,4 +141,28 @@ void lookup_free(Lookup *lookup) {
         lookup->task = NULL;
     else
         free(lookup);
+}
+
+typedef struct Query {
+    QueryDone *done;
+    void *userdata;
+} Query;
+
+static void on_reply(void *userdata, int status, int timeouts, unsigned char *reply, int size) {
+    AUTO_FREE Query *query = userdata;
+    bool answered = status == ARES_SUCCESS || status == ARES_ENODATA || status == ARES_ENOTFOUND;
+
+    query->done(query->userdata, answered ? reply : NULL, (size_t)size);
+}
+
+void resolver_query(Resolver *resolver, const char *name, uint16_t type, QueryDone *done, void *userdata) {
+    if (resolver->status != ARES_SUCCESS) {
+        done(userdata, NULL, 0);
+        return;
+    }
+
+    Query *query = xcalloc(1, sizeof(*query));
+    *query = (Query){done, userdata};
+    ares_query(resolver->channel, name, ns_c_in, type, on_reply, query);
+    task_wake(&resolver->task);
 }

@@ -27,3 +27,8 @@ void resolver_free(Resolver *resolver);
 Lookup *lookup_start(Resolver *resolver, const char *name, Task *task);
 /* At any time. Takes NULL. */
 void lookup_free(Lookup *lookup);
+
+/* Asks the name servers about exactly that name. `done` gets their reply, perhaps before this returns, or
+ * NULL if none came. */
+typedef void QueryDone(void *userdata, const uint8_t *reply, size_t size);
+void resolver_query(Resolver *resolver, const char *name, uint16_t type, QueryDone *done, void *userdata);

@@ -13,6 +13,7 @@
 #include "io/buffer.h"
 #include "io/hash.h"
 #include "io/loop.h"
+#include "policy/ruling.h"
 
 #define GROUPS_MAX 64
 #define PATHS_MAX 48 /* journald takes 1024 fields, and journalctl should stay readable */
@@ -412,7 +413,8 @@ static bool note_refusal(AuditQueue *queue, const AuditRecord *record, const Gro
     char *text = describe(&single);
     uint64_t hash = text_hash(text);
 
-    if (network_expects_refusal(&queue->policy->network, &record->target))
+    if (streq(record->state ?: "", STATE_ROUTINE) ||
+        network_expects_refusal(&queue->policy->network, &record->target))
         free(text);
     else
         take_note(queue, text, one->count);

@@ -28,6 +28,7 @@ void proxy_deinit(Proxy *proxy) {
     questions_deinit(&proxy->questions);
     host_table_clear(&proxy->hosts);
     resolver_free(proxy->resolver);
+    records_clear(&proxy->records);
     tls_free(proxy->tls);
     wipe(proxy->upstream_login);
 }

@@ -4,7 +4,7 @@
 
 #include "io/transport.h"
 #include "names/host-table.h"
-#include "names/resolver.h"
+#include "names/records.h"
 #include "policy/ruling.h"
 #include "proxy/audit-queue.h"
 #include "proxy/budgets.h"
@@ -38,6 +38,7 @@ typedef struct Proxy {
     Questions questions;
     HostTable hosts;
     Resolver *resolver;
+    Records records;
     Tls *tls;
     char *upstream_login; /* Base64, or NULL */
     Dispatch dispatch;

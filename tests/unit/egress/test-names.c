@@ -11,19 +11,22 @@
 
 /* "ADDRESS", "empty" or "denied". */
 static AddressText ask(Rig *rig, const char *name, int type) {
-    uint8_t query[NS_PACKETSZ], reply[NS_PACKETSZ];
+    CLEANUP(buffer_clear) Buffer out = {0};
+    uint8_t query[NS_PACKETSZ];
     Address address = {AF_INET};
     ns_msg message;
     ns_rr record;
 
     int size = res_mkquery(ns_o_query, name, ns_c_in, type, NULL, 0, NULL, query, sizeof(query));
     assert_true(size > 0);
-    size = (int)stub_answer(&rig->proxy, query, (size_t)size, reply);
-    assert_int_equal(ns_initparse(reply, size, &message), 0);
+    assert_true(stub_answer(&rig->proxy, query, (size_t)size, NS_PACKETSZ, &out));
+    const uint8_t *reply = must(out.data);
+    assert_int_equal(ns_initparse(reply, (int)out.size, &message), 0);
     assert_memory_equal(reply, query, 2);
     if (ns_parserr(&message, ns_s_an, 0, &record) < 0)
         return (reply[3] & 0xf) == ns_r_nxdomain ? (AddressText){"denied"} : (AddressText){"empty"};
-    memcpy(address.bytes, record.rdata, 4);
+    address.family = record.type == ns_t_aaaa ? AF_INET6 : AF_INET;
+    memcpy(address.bytes, record.rdata, record.rdlength);
     return address_format(&address);
 }
 
@@ -42,13 +45,47 @@ static void test_answers(void **state) {
         {"a\\010b.wild.test", "denied"},
         {"api.test\\.", "denied"},
         {".", "denied"},
+        {"localhost", "127.0.0.1"},
+        {"A.b.LocalHost.", "127.0.0.1"},
+        {"notlocalhost", "denied"},
+        {"localhost.test", "denied"},
     };
     AUTO_RIG *rig = rig_new(RIG_POLICY, false, false);
 
     for (size_t i = 0; i < ELEMENTS(cases); i++)
         assert_string_equal(ask(rig, cases[i][0], ns_t_a).text, cases[i][1]);
     assert_string_equal(ask(rig, "api.test", ns_t_aaaa).text, "empty");
+    assert_string_equal(ask(rig, "app.localhost", ns_t_aaaa).text, "::1");
     assert_string_equal(ask(rig, "other.test", ns_t_txt).text, "denied");
+}
+
+static void test_a_rule_for_a_name_below_localhost_wins(void **state) {
+    AUTO_RIG *rig = rig_new(RIG_POLICY "Allow=app.localhost\n", false, false);
+
+    assert_string_equal(ask(rig, "app.localhost", ns_t_a).text, "198.18.0.2");
+}
+
+static void test_only_the_records_are_taken_from_a_reply(void **state) {
+    /* An alias, a service whose target points into the question, and a further section with its address. */
+    static const uint8_t reply[] = "\0\0\x81\x80\0\1\0\2\0\0\0\1"
+                                   "\2db\4test\0\0\x21\0\1"
+                                   "\xc0\x0c\0\5\0\1\0\0\0\0\0\2\xc0\x0f"
+                                   "\xc0\x0f\0\x21\0\1\0\0\0\0\0\x0a\0\1\0\2\0\3\1n\xc0\x0c"
+                                   "\xc0\x0c\0\1\0\1\0\0\0\0\0\4\x0a\0\0\1";
+    static const char wanted[] = "\xc0\x0c\0\x21\0\1\0\0\0\x1e\0\x11\0\1\0\2\0\3\1n\2db\4test";
+    RecordSet set = {.type = ns_t_srv};
+
+    for (size_t size = 0; size < sizeof(reply) - 1 - 16; size++) {
+        record_set_read(&set, reply, size);
+        assert_int_equal(set.rcode, ns_r_servfail);
+        assert_int_equal(set.answers.size, 0);
+    }
+    record_set_read(&set, reply, sizeof(reply) - 1);
+    assert_int_equal(set.rcode, ns_r_noerror);
+    assert_int_equal(set.count, 1);
+    assert_int_equal(set.answers.size, sizeof(wanted));
+    assert_memory_equal(set.answers.data, wanted, sizeof(wanted));
+    buffer_clear(&set.answers);
 }
 
 static void test_idle_questions_are_not_reported(void **state) {
@@ -156,6 +193,8 @@ int main(void) {
         cmocka_unit_test(test_answers),
         cmocka_unit_test(test_a_full_range_keeps_its_meanings),
         cmocka_unit_test(test_idle_questions_are_not_reported),
+        cmocka_unit_test(test_a_rule_for_a_name_below_localhost_wins),
+        cmocka_unit_test(test_only_the_records_are_taken_from_a_reply),
         cmocka_unit_test(test_routes),
         cmocka_unit_test(test_a_hello_reads_the_same_however_split),
         cmocka_unit_test(test_odd_hellos),
