@@ -1,6 +1,7 @@
 #include "api/api.h"
 #include "base/alloc.h"
 #include "base/fail.h"
+#include "notices.h"
 #include "parameters.h"
 #include "relay.h"
 #include "report.h"
@@ -35,6 +36,7 @@ static int run(Call *call) {
                    .run_goes_on = true,
                    .terminal_fd = message_take_fd(&reply, "terminal"),
                    .window_fd = message_take_fd(&reply, "window")};
+    notices_enable(call->arguments.items[0]);
     r = relay_run(&relay);
     AUTO_JSON json_t *record = relay.record;
     if (r < 0)
@@ -42,6 +44,7 @@ static int run(Call *call) {
     if (!record) {
         fputs(RESET, stdout);
         fflush(stdout);
+        notices_flush();
         report_line("detached; `unitbox attach %s` comes back", call->arguments.items[0]);
         return EXIT_SUCCESS;
     }

@@ -2,6 +2,7 @@
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/text.h"
+#include "notices.h"
 #include "parameters.h"
 #include "relay.h"
 #include "report.h"
@@ -48,6 +49,8 @@ static int start(const Call *call, const ExecOptions *options, Message *ret) {
     json_put_string(parameters, "folder", options->folder);
     parameters_put_hex_list(parameters, "command", command + streq(command[0], "--"));
     put_terminal_variables(parameters);
+    /* They may be those of another command, which a program that reads the errors could not tell. */
+    json_object_set_new(parameters, "refusals", json_boolean(isatty(STDERR_FILENO)));
     parameters_put_streams(parameters, options->pty, options->pipe, false);
     return api_call(connect_to_any_broker(), "Exec", parameters, api_keep_reply, ret);
 }
@@ -62,7 +65,9 @@ static int start_and_follow(const Call *call, const ExecOptions *options) {
 
     Relay relay = {message_peek_fd(&reply, "control"), message_take_fd(&reply, "stdin"),
                    message_take_fd(&reply, "stdout"), message_take_fd(&reply, "stderr"), .run_goes_on = true};
+    notices_enable(call->arguments.items[0]);
     r = relay_run(&relay);
+    notices_flush();
     AUTO_JSON json_t *ended = relay.record;
     return r < 0 ? r : report_command_end(ended);
 }

@@ -20,6 +20,7 @@
 #include "base/text.h"
 #include "input.h"
 #include "ipc/channel.h"
+#include "notices.h"
 #include "terminal-filter.h"
 
 #define ESCAPE_KEY 0x1d /* Ctrl-] three times in a second stops the run, as it leaves systemd-run */
@@ -39,6 +40,7 @@ typedef struct Pump {
     unsigned last_reads; /* since then */
     pthread_t thread;
     bool running, saw_nested_sandbox;
+    bool has_notices; /* they are shown where this output goes */
     _Atomic int error;
     char buffer[CHUNK];
 } Pump;
@@ -181,13 +183,22 @@ static void *pump_pipe(void *userdata) {
     return NULL;
 }
 
+static bool write_all(void *pump, const char *data, size_t size) {
+    return pump_write(pump, data, size);
+}
+
+static bool write_output(Pump *pump, const char *data, size_t size) {
+    return pump->has_notices ? notices_write_output(data, size, write_all, pump)
+                             : pump_write(pump, data, size);
+}
+
 static bool write_filtered(Pump *pump, TerminalFilter *filter, size_t size) {
     /* Both outputs may be one terminal, where a write that is cut short must not let the other in. */
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static char passed[TERMINAL_FILTER_ROOM(CHUNK)];
 
     pthread_mutex_lock(&lock);
-    bool written = pump_write(pump, passed, terminal_filter(filter, pump->buffer, size, passed));
+    bool written = write_output(pump, passed, terminal_filter(filter, pump->buffer, size, passed));
     pthread_mutex_unlock(&lock);
     return written;
 }
@@ -198,9 +209,10 @@ static void *pump_output(void *userdata) {
     TerminalFilter filter = {0};
     bool filtered = isatty(pump->to), reader_left = false;
 
+    pump->has_notices = notices_share(pump->to);
     for (size_t size; (size = read_output(pump)) > 0;) {
         reader_left =
-            !(filtered ? write_filtered(pump, &filter, size) : pump_write(pump, pump->buffer, size));
+            !(filtered ? write_filtered(pump, &filter, size) : write_output(pump, pump->buffer, size));
         if (reader_left)
             break;
         for (size_t i = 0; i < ELEMENTS(complaints) && size < 4096; i++)
@@ -372,6 +384,7 @@ static void begin(Relay *relay, Message *started, Terminal *terminal) {
 
     terminal->raw = master >= 0 && tcgetattr(STDIN_FILENO, &terminal->saved) == 0;
     if (terminal->raw) {
+        notices_watch_terminal(master);
         make_raw(terminal);
         fcntl(master, F_SETFL, O_NONBLOCK);
     }
@@ -426,6 +439,8 @@ int relay_run(Relay *relay) {
         show_progress(message.body);
         if (json_get_boolean(message.body, "started"))
             begin(relay, &message, &terminal);
+        else if (json_get_string(message.body, "refusal"))
+            notices_add(json_get_string(message.body, "refusal"));
         else if (message.body)
             relay->record = json_incref(json_object_get(message.body, "ended"));
     }
@@ -442,6 +457,7 @@ int relay_run(Relay *relay) {
         pthread_join(output.thread, NULL);
     if (errors.running)
         pthread_join(errors.thread, NULL);
+    notices_stop();
     /* Flushed, so that the terminal's answers to the command's queries do not reach the caller's shell. */
     if (terminal.raw)
         tcsetattr(STDIN_FILENO, TCSAFLUSH, &terminal.saved);

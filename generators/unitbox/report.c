@@ -4,6 +4,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "missing.h"
+#include "notices.h"
 
 const char *colour(const char *code) {
     static int wanted = -1;
@@ -63,7 +64,8 @@ int report_end(const Run *run, bool quiet) {
         report_line("run %s ended: %s", run->name, outcome->reason);
     if (!quiet)
         STRV_FOREACH (note, &run->notes)
-            report_line("run %s: %s", run->name, note);
+            if (!notices_have_shown(note))
+                report_line("run %s: %s", run->name, note);
     if (outcome->status == EXIT_NOT_FOUND && outcome->cause == CAUSE_EXITED && !quiet)
         report_missing_program(run);
     return (int)outcome->status;

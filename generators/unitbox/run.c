@@ -4,6 +4,7 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "notices.h"
 #include "parameters.h"
 #include "relay.h"
 #include "report.h"
@@ -151,6 +152,7 @@ static int start(const Call *call, RunOptions *options, Message *ret) {
     json_put_string(parameters, "tenant", options->tenant);
     json_put_string(parameters, "continues", options->continues);
     parameters_put_hex_list(parameters, "callerEnvironment", environ);
+    json_object_set_new(parameters, "refusals", json_boolean(!options->quiet));
     parameters_put_streams(parameters, options->pty, options->pipe, options->detach);
     if (geteuid() == 0 && start_warm_as_root(parameters, options, workspace, ret))
         return 0;
@@ -188,6 +190,8 @@ static int follow(Message *reply, const Run *begun, bool quiet) {
     Relay relay = {message_peek_fd(reply, "control"), message_take_fd(reply, "stdin"),
                    message_take_fd(reply, "stdout"), message_take_fd(reply, "stderr")};
 
+    if (!quiet)
+        notices_enable(begun->name);
     int relayed = relay_run(&relay);
     if (relayed < 0)
         report_line("%s", failure_message());

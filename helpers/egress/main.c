@@ -147,6 +147,7 @@ static int start_listeners(Egress *egress) {
 
     proxy->questions.invocation = egress->helper.setup.invocation;
     proxy->questions.supervisor_fd = sockets->questions_fd;
+    proxy->notices.fd = sockets->refusals_fd;
     int r = budgets_start(proxy->budgets, take_fd(&sockets->budgets_fd));
     for (size_t i = 0; r >= 0 && i < sockets->listeners.count && i < ELEMENTS(egress->listeners); i++)
         r = listener_start(&egress->listeners[egress->n_listeners++], proxy,

@@ -24,6 +24,8 @@ struct Exec {
     Outcome decided;
     unsigned early_request; /* came before the command had a process */
     sd_event_source *control, *timer;
+    bool wants_refusals;
+    ToldRefusals told_refusals;
 };
 
 static void exec_free(Exec *exec) {
@@ -88,6 +90,8 @@ static int tell_end(Exec *exec, const Ending *ending) {
 
     if (exec->told)
         return 0;
+    if (exec->wants_refusals)
+        refusals_catch_up(exec->supervisor);
     exec->told = true;
     ending_judge(ending, judged);
     int r = audit_exec(exec, outcome);
@@ -184,6 +188,15 @@ int exec_hear_exited(Supervisor *supervisor, const Exited *exited) {
                                   .helper_failure = exited->failure});
 }
 
+void execs_tell_refusal(const Supervisor *supervisor, const RefusalNotice *notice) {
+    for (size_t i = 0; i < supervisor->n_execs; i++) {
+        Exec *exec = supervisor->execs[i];
+
+        if (exec->wants_refusals && !exec->told)
+            refusal_tell(exec->request.control_fd, &exec->told_refusals, notice);
+    }
+}
+
 void execs_finish(Supervisor *supervisor) {
     char reason[] = "the run ended";
 
@@ -248,6 +261,7 @@ int exec_start(Supervisor *supervisor, ExecRequest *request) {
 
     Exec *exec = *ARRAY_APPEND(supervisor->execs, supervisor->n_execs) = xcalloc(1, sizeof(Exec));
     *exec = (Exec){supervisor, supervisor->last_id + 1, *request};
+    exec->wants_refusals = request->command.wants_refusals;
     *request = (ExecRequest){0};
 
     int r = watch(exec);

@@ -194,19 +194,26 @@ bool helpers_are_ready(const Supervisor *supervisor) {
 
 static int start_proxy(Supervisor *supervisor) {
     HelperLink *link = &supervisor->helpers[HELPER_PROXY];
-    AUTO_CLOSE int budgets = -1, questions = -1;
+    AUTO_CLOSE int budgets = -1, questions = -1, refusals = -1;
 
     if (link->configured || link->over)
         return 0;
     int r = budgets_watch(supervisor, &budgets);
     if (r < 0)
         return r;
+    r = refusals_watch(supervisor, &refusals);
+    if (r < 0)
+        return r;
     r = questions_watch(supervisor, &questions);
     if (r < 0)
         return r;
 
-    const ProxySockets sockets = {supervisor->sandbox.listeners, supervisor->control_fd,
-                                  supervisor->publish_fd, budgets, questions};
+    const ProxySockets sockets = {supervisor->sandbox.listeners,
+                                  supervisor->control_fd,
+                                  supervisor->publish_fd,
+                                  budgets,
+                                  questions,
+                                  refusals};
     r = configure(link, &supervisor->claim.proxy_secrets, supervisor->tokens_fd, -1);
     closep(&supervisor->tokens_fd);
     if (r < 0)

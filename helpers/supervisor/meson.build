@@ -1,6 +1,6 @@
 executable(
     'unitbox-supervisor',
-    'budgets.c', 'questions.c',
+    'budgets.c', 'questions.c', 'refusals.c',
     'caller.c', 'capture.c', 'confine.c', 'end.c', 'files.c', 'helpers.c', 'main.c', 'output.c', 'sandbox.c',
     'exec.c', 'idle.c', 'ports.c', 'requests.c', 'screen.c', 'terminal.c',
     'start.c', 'storage.c', 'supervisor.c',

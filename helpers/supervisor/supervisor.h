@@ -52,6 +52,12 @@ typedef struct HelperLink {
     Strv notes;
 } HelperLink;
 
+/* The refusals that one caller has been sent. */
+typedef struct ToldRefusals {
+    unsigned kinds[REFUSAL_KINDS_MAX + 1];
+    size_t count;
+} ToldRefusals;
+
 /* A further command, or a copy. */
 typedef struct Exec Exec;
 typedef struct Capture Capture;
@@ -83,7 +89,8 @@ struct Supervisor {
     size_t publishers_started;
     Policy *policy; /* once supervisor_read_policy() has needed it */
     Ledger *ledger;
-    int budgets_fd; /* 0 until the proxy is set up */
+    int budgets_fd;  /* 0 until the proxy is set up */
+    int refusals_fd; /* likewise */
     unsigned n_questions;
     uint64_t output_cost, scratch_free;
     char *line; /* of the output, so far */
@@ -96,6 +103,8 @@ struct Supervisor {
     sd_event_source *idle_timer;
     int terminal_fd;           /* the channel to the worker that holds a detached terminal */
     sd_event_source *attached; /* it owns the control channel of whoever is attached */
+
+    ToldRefusals told_refusals; /* to the caller, or to whoever is attached */
 
     Capture *captures; /* those under way */
     bool has_captured;
@@ -158,6 +167,12 @@ int questions_watch(Supervisor *supervisor, int *ret_proxy_fd);
 /* Once the proxy has gone: charges the tokens that it reported last. */
 void budgets_finish(Supervisor *supervisor);
 
+/* refusals.c */
+int refusals_watch(Supervisor *supervisor, int *ret_proxy_fd);
+/* Passes on those that wait. */
+void refusals_catch_up(Supervisor *supervisor);
+void refusal_tell(int control_fd, ToldRefusals *told, const RefusalNotice *notice);
+
 /* caller.c */
 int caller_watch(Supervisor *supervisor);
 /* Before the overlay stage gets the claim. */
@@ -186,6 +201,7 @@ void captures_cancel(Supervisor *supervisor);
 int exec_start(Supervisor *supervisor, ExecRequest *request);
 int exec_hear_spawned(Supervisor *supervisor, Message *message);
 int exec_hear_exited(Supervisor *supervisor, const Exited *exited);
+void execs_tell_refusal(const Supervisor *supervisor, const RefusalNotice *notice);
 /* For those that the run's end has killed. */
 void execs_finish(Supervisor *supervisor);
 

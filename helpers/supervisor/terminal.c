@@ -179,6 +179,7 @@ int terminal_attach(Supervisor *supervisor, AttachRequest *request) {
         return fail(EIO, "its command has closed the terminal");
 
     detach(supervisor);
+    supervisor->told_refusals.count = 0;
     r = sd_event_add_io(supervisor->event, &supervisor->attached, request->control_fd, EPOLLIN, on_attached,
                         supervisor);
     if (r < 0)

@@ -11,10 +11,10 @@ static const Method methods[] = {
     {"Start", method_start,
      "command:L policy:s properties:l environment:l callerEnvironment:l name:s tenant:s workspace:s "
      "continues:s parameters:l secrets:l "
-     "streams:s rows:i columns:i umask:i dryRun:b warmOnly:b hex:b"},
+     "streams:s rows:i columns:i umask:i refusals:b dryRun:b warmOnly:b hex:b"},
     {"Exec", method_exec,
      "run:S command:L environment:l callerEnvironment:l folder:s timeout:i streams:s rows:i columns:i "
-     "umask:i hex:b"},
+     "umask:i refusals:b hex:b"},
     {"Copy", method_copy, "run:S action:S paths:L umask:i hex:b"},
     {"Attach", method_attach, "run:S"},
     {"Pause", method_pause, "run:S"},

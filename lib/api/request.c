@@ -47,6 +47,7 @@ int call_request_read(const MethodCall *call, CallRequest *ret) {
         .workspace = json_get_string(given, "workspace"),
         .continues = json_get_string(given, "continues"),
         .warm_only = json_get_boolean(given, "warmOnly"),
+        .wants_refusals = json_get_boolean(given, "refusals"),
         .umask = json_is_integer(json_object_get(given, "umask"))
                      ? json_get_number(given, "umask") & ACCESSPERMS
                      : API_DEFAULT_UMASK,

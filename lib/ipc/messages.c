@@ -44,13 +44,14 @@ const Schema stage_ready_schema =
 const Schema secrets_schema = SCHEMA(Secrets, FIELD(Secrets, ids, REQUIRED), FIELD(Secrets, fds, REQUIRED));
 
 const Schema command_schema = SCHEMA(
-    Command, FIELD(Command, is_copy, REQUIRED), FIELD(Command, keeps_orphans, REQUIRED),
-    FIELD(Command, extra_environment_fd, OPTIONAL), FIELD(Command, id, REQUIRED),
-    FIELD(Command, arguments_fd, REQUIRED), FIELD(Command, environment_fd, REQUIRED),
-    FIELD(Command, placeholders, REQUIRED), FIELD(Command, folder, REQUIRED), FIELD(Command, umask, REQUIRED),
-    FIELD(Command, terminal, REQUIRED), FIELD(Command, rows, REQUIRED), FIELD(Command, columns, REQUIRED),
-    FIELD(Command, stdin_fd, OPTIONAL), FIELD(Command, stdout_fd, OPTIONAL),
-    FIELD(Command, stderr_fd, OPTIONAL), FIELD(Command, exec_fd, OPTIONAL));
+    Command, FIELD(Command, is_copy, REQUIRED), FIELD(Command, wants_refusals, OPTIONAL),
+    FIELD(Command, keeps_orphans, REQUIRED), FIELD(Command, extra_environment_fd, OPTIONAL),
+    FIELD(Command, id, REQUIRED), FIELD(Command, arguments_fd, REQUIRED),
+    FIELD(Command, environment_fd, REQUIRED), FIELD(Command, placeholders, REQUIRED),
+    FIELD(Command, folder, REQUIRED), FIELD(Command, umask, REQUIRED), FIELD(Command, terminal, REQUIRED),
+    FIELD(Command, rows, REQUIRED), FIELD(Command, columns, REQUIRED), FIELD(Command, stdin_fd, OPTIONAL),
+    FIELD(Command, stdout_fd, OPTIONAL), FIELD(Command, stderr_fd, OPTIONAL),
+    FIELD(Command, exec_fd, OPTIONAL));
 
 const Schema stage_claim_schema =
     SCHEMA(StageClaim, FIELD(StageClaim, record_fd, REQUIRED), FIELD(StageClaim, settings_fd, REQUIRED),
@@ -94,7 +95,7 @@ const Schema helper_setup_schema =
 const Schema proxy_sockets_schema =
     SCHEMA(ProxySockets, FIELD(ProxySockets, listeners, REQUIRED), FIELD(ProxySockets, control_fd, REQUIRED),
            FIELD(ProxySockets, publish_fd, OPTIONAL), FIELD(ProxySockets, budgets_fd, REQUIRED),
-           FIELD(ProxySockets, questions_fd, REQUIRED));
+           FIELD(ProxySockets, questions_fd, REQUIRED), FIELD(ProxySockets, refusals_fd, REQUIRED));
 
 const Schema published_connection_schema =
     SCHEMA(PublishedConnection, FIELD(PublishedConnection, port, REQUIRED),
@@ -109,6 +110,9 @@ const Schema charge_verdicts_schema = SCHEMA(ChargeVerdicts, FIELD(ChargeVerdict
                                              FIELD(ChargeVerdicts, failure, OPTIONAL));
 
 const Schema question_asked_schema = SCHEMA(QuestionAsked, FIELD(QuestionAsked, question_fd, REQUIRED));
+
+const Schema refusal_notice_schema =
+    SCHEMA(RefusalNotice, FIELD(RefusalNotice, kind, REQUIRED), FIELD(RefusalNotice, text, REQUIRED));
 
 const Schema helper_ready_schema = SCHEMA(HelperReady, FIELD(HelperReady, placeholders, OPTIONAL));
 
@@ -275,6 +279,7 @@ const Schema *const message_schemas[] = {&publish_setup_schema,
                                          &charges_schema,
                                          &charge_verdicts_schema,
                                          &question_asked_schema,
+                                         &refusal_notice_schema,
                                          &question_query_schema,
                                          &question_answer_schema,
                                          &question_reply_schema,

@@ -117,6 +117,7 @@ typedef struct Command {
     unsigned id;              /* 0 for the run's own command */
     int extra_environment_fd; /* optional: overrides the first */
     bool keeps_orphans;       /* so that KillTree finds all that it has started */
+    bool wants_refusals;      /* its caller is sent them as they happen */
     bool is_copy;             /* the arguments are for init's own copy_main() */
 } Command;
 MESSAGE(Command, command)
@@ -216,6 +217,7 @@ typedef struct ProxySockets {
     int publish_fd;   /* optional: a channel with a PublishedConnection each */
     int budgets_fd;   /* a channel for Charges */
     int questions_fd; /* a channel for QuestionAsked */
+    int refusals_fd;  /* a channel for RefusalNotice */
 } ProxySockets;
 MESSAGE(ProxySockets, proxy_sockets)
 
@@ -246,6 +248,15 @@ typedef struct QuestionAsked {
     int question_fd; /* as question_to_memfd() gives it */
 } QuestionAsked;
 MESSAGE(QuestionAsked, question_asked)
+
+#define REFUSAL_TEXT_MAX 1024
+#define REFUSAL_KINDS_MAX 32 /* that one caller is sent */
+
+typedef struct RefusalNotice {
+    unsigned kind; /* equal for refusals that have one remedy, or nearly */
+    char *text;    /* one printable line */
+} RefusalNotice;
+MESSAGE(RefusalNotice, refusal_notice)
 
 typedef struct HelperReady {
     Strv placeholders; /* optional */

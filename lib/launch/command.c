@@ -36,6 +36,7 @@ int command_prepare(const RunRequest *request, const Strv *environment, const ch
     ret->folder = xstrdup(folder);
     ret->umask = request->umask;
     ret->terminal = streams_have_terminal(request->streams);
+    ret->wants_refusals = request->wants_refusals && !streams_are_detached(request->streams);
     ret->rows = request->window.ws_row;
     ret->columns = request->window.ws_col;
     ret->arguments_fd = strv_to_memfd(&request->command);

@@ -37,6 +37,7 @@ typedef struct RunRequest {
     bool pooled;           /* the sandbox is to wait in a pool for another request */
     bool warm_only;        /* fail with -EAGAIN where it would start cold */
     bool cold_only;
+    bool wants_refusals; /* on the control channel, as they happen */
     mode_t umask;
     Streams streams;
     struct winsize window;

@@ -14,6 +14,7 @@
 #include "io/hash.h"
 #include "io/loop.h"
 #include "policy/ruling.h"
+#include "proxy/notices.h"
 
 #define GROUPS_MAX 64
 #define PATHS_MAX 48 /* journald takes 1024 fields, and journalctl should stay readable */
@@ -77,6 +78,7 @@ typedef struct Note {
 struct AuditQueue {
     Audit *audit;
     const Policy *policy;
+    Notices *notices;
     uint64_t budget, spent;
     uint64_t calm_at; /* the rate limit's clock: each entry moves it on by CALM_INTERVAL */
     char *failure;
@@ -102,8 +104,9 @@ AuditQueue *audit_queue_new(Audit *audit, uint64_t budget) {
     return queue;
 }
 
-void audit_queue_set_policy(AuditQueue *queue, const Policy *policy) {
+void audit_queue_start(AuditQueue *queue, const Policy *policy, Notices *notices) {
     queue->policy = policy;
+    queue->notices = notices;
 }
 
 static void group_clear(Group *group) {
@@ -416,8 +419,10 @@ static bool note_refusal(AuditQueue *queue, const AuditRecord *record, const Gro
     if (streq(record->state ?: "", STATE_ROUTINE) ||
         network_expects_refusal(&queue->policy->network, &record->target))
         free(text);
-    else
+    else {
+        notices_send(queue->notices, record, text);
         take_note(queue, text, one->count);
+    }
 
     bool repeats = queue->recent[hash % RECENT_SLOTS] == hash;
     queue->recent[hash % RECENT_SLOTS] = hash;

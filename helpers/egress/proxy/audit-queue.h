@@ -38,12 +38,13 @@ typedef struct AuditRecord {
 } AuditRecord;
 
 typedef struct AuditQueue AuditQueue;
+typedef struct Notices Notices;
 
 /* With `audit` NULL, entries are made and go nowhere. */
 AuditQueue *audit_queue_new(Audit *audit, uint64_t budget);
 void audit_queue_free(AuditQueue *queue);
 /* Before the first record. */
-void audit_queue_set_policy(AuditQueue *queue, const Policy *policy);
+void audit_queue_start(AuditQueue *queue, const Policy *policy, Notices *notices);
 
 void audit_queue_add(AuditQueue *queue, const AuditRecord *record);
 

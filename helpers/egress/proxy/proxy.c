@@ -16,7 +16,7 @@ void proxy_init(Proxy *proxy, const Policy *policy, AuditQueue *queue, Tls *tls,
         .dispatch = dispatch,
         .upload_left = policy->limits.upload_max,
     };
-    audit_queue_set_policy(queue, policy);
+    audit_queue_start(queue, policy, &proxy->notices);
     questions_init(&proxy->questions);
     TAILQ_INIT(&proxy->upstreams);
 }

@@ -8,6 +8,7 @@
 #include "policy/ruling.h"
 #include "proxy/audit-queue.h"
 #include "proxy/budgets.h"
+#include "proxy/notices.h"
 #include "proxy/questions.h"
 #include "swap/credentials.h"
 #include "tls/tls.h"
@@ -34,6 +35,7 @@ typedef struct Proxy {
     const Policy *policy;
     Credentials *credentials;
     AuditQueue *audit_queue;
+    Notices notices;
     Budgets *budgets;
     Questions questions;
     HostTable hosts;
