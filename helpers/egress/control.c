@@ -113,6 +113,7 @@ static size_t apply(Control *control) {
     *rule = *proposed;
     *proposed = (Rule){0};
     rule_list_index(list);
+    path_secrets_add(&policy->network.secrets, rule); /* the trial has shown that it fits */
     policy->n_rules++;
     policy->n_conditions += rule->conditions.count;
     json_array_append_new(policy->settings, json_deep_copy(last_setting(trial)));

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "ipc/messages.h"
 #include "launch/access.h"
+#include "rules/secret-mark.h"
 #include "run/ending.h"
 #include "run/live.h"
 
@@ -72,7 +73,8 @@ static int confirm(int fd, RuleAnswer *ret) {
     return receive_answer(fd, ret);
 }
 
-static int announce(const MethodCall *call, Audit *audit, const char *key, const char *rule, bool failed) {
+static int announce(const MethodCall *call, Audit *audit, const char *key, const char *given, bool failed) {
+    AUTO_FREE char *rule = secret_marks_hide(given);
     const char *credential = json_get_string(call->parameters, "credential");
     Formatted by = format_number(call->caller->uid);
 
@@ -115,7 +117,8 @@ static int change(MethodCall *call, const Run *run, const char *key) {
         announce(call, audit, key, rule, true);
         return r;
     }
-    return method_reply(call, json_pack("{ss, sI}", "rule", rule, "cut", (json_int_t)applied.cut), NULL);
+    AUTO_FREE char *shown = secret_marks_hide(rule);
+    return method_reply(call, json_pack("{ss, sI}", "rule", shown, "cut", (json_int_t)applied.cut), NULL);
 }
 
 static int add_rule(MethodCall *call, const char *key) {

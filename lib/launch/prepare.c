@@ -33,7 +33,8 @@ static char *copy_or_null(const char *text) {
 static int describe_run(Launch *launch) {
     const RunRequest *request = launch->request;
     const Policy *policy = launch->policy;
-    AUTO_FREE char *command = strv_join(&request->command, " ");
+    AUTO_FREE char *words = strv_join(&request->command, " ");
+    AUTO_FREE char *command = policy_hide_in_command(policy, words, COMMAND_SHOWN_MAX);
     sd_id128_t id;
 
     int r = sd_id128_randomize(&id);
@@ -50,7 +51,7 @@ static int describe_run(Launch *launch) {
     STRV_FOREACH (assignment, &policy->values)
         strv_add(&run->parameters, assignment);
     run->program = text_escape_bytes(
-        command, strnlen(request->command.count > 0 ? request->command.items[0] : "", COMMAND_SHOWN_MAX));
+        words, strnlen(request->command.count > 0 ? request->command.items[0] : "", COMMAND_SHOWN_MAX));
     run->command = text_escape_bytes(command, strnlen(command, COMMAND_SHOWN_MAX));
     run->workspace = copy_or_null(launch->paths.workspace.path);
     STRV_FOREACH (path, &policy->filesystem.read_only)

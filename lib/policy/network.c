@@ -461,7 +461,10 @@ static int verify(Policy *policy) {
     rule_list_index(&network->proxy.except);
     for (size_t i = 0; i < policy->credentials.count; i++)
         rule_list_index(&policy->credentials.items[i].allow);
-    int r = verify_rules(policy);
+    int r = path_secrets_verify(policy);
+    if (r < 0)
+        return r;
+    r = verify_rules(policy);
     return r < 0 ? r : database_verify_rules(policy);
 }
 
@@ -522,6 +525,7 @@ static void clear(Policy *policy) {
     rule_list_clear(&network->ask);
     rule_list_clear(&network->expected);
     strv_clear(&network->lookups);
+    path_secrets_clear(&network->secrets);
     strv_clear(&network->ask_command);
     clear_fields(&network->record);
     free(network->allow_private.items);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "policy/path-secrets.h"
 #include "policy/section.h"
 #include "rules/address.h"
 #include "rules/index.h"
@@ -26,9 +27,10 @@ typedef struct PortList {
 
 typedef struct NetworkPolicy {
     RuleList allow, deny;
-    RuleList ask;      /* of credentials too */
-    RuleList expected; /* ExpectRefusal= */
-    Strv lookups;      /* AllowLookup= */
+    RuleList ask;        /* of credentials too */
+    RuleList expected;   /* ExpectRefusal= */
+    Strv lookups;        /* AllowLookup= */
+    PathSecrets secrets; /* of all sections */
     Strv ask_command;
     bool ask_unlisted;
     FieldNameList record;

@@ -76,10 +76,16 @@ static bool is_guarded(const Policy *policy, const Target *target) {
     return false;
 }
 
+static bool has_secret(const Policy *policy, const Target *target) {
+    AUTO_FREE char *shown = target->path ? policy_hide_in_path(policy, target->host, target->path) : NULL;
+
+    return shown && !streq(shown, target->path);
+}
+
 char *suggest_allow(const Policy *policy, const Target *target, const char *credential) {
     AUTO_FREE char *rule = !target->path || strlen(target->path) < 400 ? rule_suggest(target) : NULL;
 
-    if (!rule || is_guarded(policy, target))
+    if (!rule || is_guarded(policy, target) || has_secret(policy, target))
         return NULL;
     /* The agent chose the host, and whoever took the advice would send the token there. */
     if (credential)

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "policy/policy.h"
 #include "policy/variables.h"
+#include "rules/secret-mark.h"
 
 int key_string(Policy *policy, const Setting *setting, void *field) {
     string_replace(field, *setting->value ? xstrdup(setting->value) : NULL);
@@ -82,6 +83,14 @@ int key_paths(Policy *policy, const Setting *setting, void *field) {
 
 /* Else the caller would choose the host. */
 static int check_variables(const char *text) {
+    for (const char *mark = text; (mark = strstr(mark, SECRET_MARK));) {
+        size_t length = strcspn(mark, "}");
+
+        if (memmem(mark, length, "${", 2))
+            return fail(EINVAL,
+                        "the audit holds each variable's value, so none can be secret; write {secret:*}");
+        mark += length;
+    }
     for (const char *variable = text; (variable = strstr(variable, "${")); variable++) {
         const char *word = variable;
 
@@ -116,7 +125,7 @@ static int add_rule(Policy *policy, const Setting *setting, bool deny, RuleList 
     *ARRAY_APPEND(list->items, list->count) = rule;
     if (scheme_is_tunnel(rule.scheme) && (rule.ask || streq(setting->key, "Match")))
         return fail(EINVAL, "a %s:// tunnel is not read, so it has no requests", scheme_name(rule.scheme));
-    return 0;
+    return path_secrets_add(&policy->network.secrets, &rule);
 }
 
 int key_allow(Policy *policy, const Setting *setting, void *field) {

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "rules/address.h"
 #include "rules/path.h"
+#include "rules/secret-mark.h"
 
 #define BLANKS " \t"
 
@@ -218,6 +219,17 @@ static int parse_path(const char *text, Rule *rule) {
     return 0;
 }
 
+static int parse_marked_path(const char *text, Rule *rule) {
+    AUTO_FREE char *plain = NULL;
+
+    int r = secret_marks_remove(text, &plain);
+    if (r < 0)
+        return r;
+    if (!streq(plain, text))
+        rule->marked_path = xstrdup(text);
+    return parse_path(plain, rule);
+}
+
 static int check_sql(const Rule *rule) {
     bool is_sql = scheme_is_sql(rule->scheme);
 
@@ -232,7 +244,7 @@ static int check_sql(const Rule *rule) {
     }
     if (is_sql && rule->methods.count > 0)
         return fail(EINVAL, "postgres:// has no methods; write a condition such as sql.statement=select");
-    if (is_sql && rule->path && strchr(rule->path + 1, '/'))
+    if (is_sql && rule->path && (rule->marked_path || strchr(rule->path + 1, '/')))
         return fail(EINVAL, "write postgres://HOST/DATABASE, and name tables with sql.table=");
     return 0;
 }
@@ -264,13 +276,14 @@ static int settle_defaults(Rule *rule) {
 
 static char *spell(const Rule *rule) {
     AUTO_FREE char *list = strv_join(&rule->methods, ",");
+    AUTO_FREE char *path = secret_marks_hide(rule->marked_path ?: rule->path ?: "");
     bool plain = rule->deny ? rule->scheme == SCHEME_ANY : rule->scheme == SCHEME_HTTPS && rule->port == 443;
     bool port = rule->port != (rule->deny ? 0 : scheme_port(rule->scheme));
 
     char *text =
         xasprintf("%s%s%s%s%s%s%s%s%s", list, *list ? " " : "", plain ? "" : scheme_name(rule->scheme),
                   plain ? "" : "://", rule->wildcard ? "*." : "", rule->host, port ? ":" : "",
-                  port ? format_number(rule->port).text : "", rule->path ? rule->path : "");
+                  port ? format_number(rule->port).text : "", path);
     for (size_t i = 0; i < rule->conditions.count; i++)
         string_replace(&text, xasprintf("%s %s", text, rule->conditions.items[i].text));
     return text;
@@ -332,6 +345,8 @@ static int parse_conditions(char *text, Rule *rule) {
     }
     if (!*at || !condition_starts(at))
         return 0;
+    if (strstr(at, SECRET_MARK))
+        return fail(EINVAL, "{secret:…} belongs in the path, not in a condition");
 
     for (char *state, *word = strtok_r(at, BLANKS, &state); word; word = strtok_r(NULL, BLANKS, &state)) {
         int r = condition_list_add(&rule->conditions, word);
@@ -386,7 +401,7 @@ static int parse(char *text, Rule *rule) {
 
     char *slash = strchr(target, '/');
     if (slash) {
-        if ((r = parse_path(slash, rule)) < 0)
+        if ((r = parse_marked_path(slash, rule)) < 0)
             return r;
         *slash = 0;
     }
@@ -397,6 +412,17 @@ static int parse(char *text, Rule *rule) {
     return settle_defaults(rule);
 }
 
+/* The messages quote the rule. */
+static int fail_without_secrets(int error, const char *text) {
+    CLEANUP(strv_clear) Strv values = {0};
+
+    secret_marks_collect(text, &values);
+    if (values.count == 0)
+        return error;
+    AUTO_FREE char *message = secret_values_hide(&values, failure_message());
+    return fail(error, "%s", message);
+}
+
 int rule_parse(const char *text, bool deny, Rule *ret) {
     AUTO_FREE char *copy = xstrdup(text);
 
@@ -404,7 +430,7 @@ int rule_parse(const char *text, bool deny, Rule *ret) {
     int r = parse(copy, ret);
     if (r < 0) {
         rule_clear(ret);
-        return r;
+        return negative_error(fail_without_secrets(r, text));
     }
     ret->text = spell(ret);
     return 0;
@@ -414,6 +440,7 @@ void rule_clear(Rule *rule) {
     strv_clear(&rule->methods);
     free(rule->host);
     free(rule->path);
+    free(rule->marked_path);
     condition_list_clear(&rule->conditions);
     free(rule->text);
     free(rule->origin);

@@ -18,12 +18,13 @@ typedef struct Rule {
     bool has_parameter; /* one of Parameters= went into it */
     Strv methods;       /* empty: all */
     Scheme scheme;
-    bool wildcard; /* any name below `host`, not `host` itself */
-    char *host;    /* lower case, without "*." or a final dot; may be an IPv4 address */
-    uint16_t port; /* 0: all, only in a denial */
-    char *path;    /* NULL: all */
+    bool wildcard;     /* any name below `host`, not `host` itself */
+    char *host;        /* lower case, without "*." or a final dot; may be an IPv4 address */
+    uint16_t port;     /* 0: all, only in a denial */
+    char *path;        /* NULL: all */
+    char *marked_path; /* as written, if it has a mark of secret-mark.h; else NULL */
     ConditionList conditions;
-    char *text;   /* the rule in its plainest spelling */
+    char *text;   /* the rule in its plainest spelling, without its secrets */
     char *origin; /* FILE:LINE */
 } Rule;
 

@@ -2,6 +2,7 @@
 
 #include "fuzz.h"
 #include "rules/path.h"
+#include "rules/secret-mark.h"
 
 static void check_match(const Rule *rule, const char *path) {
     Target target = {SCHEME_HTTPS, "a.test", 443, "GET", NULL, path};
@@ -25,7 +26,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 
         if (rule_parse(text, deny, &rule) < 0)
             continue;
-        REQUIRE(rule_parse(rule.text, deny, &again) == 0 && streq(again.text, rule.text));
+        /* Without its secret, a rule must not load. */
+        if (rule.marked_path && strstr(rule.text, SECRET_SHOWN))
+            REQUIRE(rule.conditions.count > 0 || rule_parse(rule.text, deny, &again) < 0);
+        else if (!rule.marked_path)
+            REQUIRE(rule_parse(rule.text, deny, &again) == 0 && streq(again.text, rule.text));
         if (path && path_check(path) == 0)
             check_match(&rule, path);
     }

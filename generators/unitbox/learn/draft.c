@@ -8,6 +8,7 @@
 #include "config.h"
 #include "policy/ruling.h"
 #include "report.h"
+#include "rules/secret-mark.h"
 
 #define OFFERS_MAX 200
 #define MINUTE (60 * USEC_PER_SEC)
@@ -19,6 +20,7 @@ typedef struct Draft {
     Strv lines, granted, refused, unused;
     char *pending; /* the heading of a section that has no line yet */
     size_t unoffered;
+    bool lacks_secrets;
 } Draft;
 
 static void draft_clear(Draft *draft) {
@@ -39,6 +41,9 @@ static PRINTF(2, 3) const char *line(Draft *draft, const char *format, ...) {
     va_start(arguments, format);
     AUTO_FREE char *text = report_format(format, arguments);
     va_end(arguments);
+    string_replace(&text, secret_marks_hide(text));
+    string_replace(&text, policy_hide_in_text(draft->policy, text));
+    draft->lacks_secrets |= strstr(text, SECRET_SHOWN) != NULL;
 
     const char *rest = text;
     for (const char *mark; (mark = strstr(rest, draft->observed->mark));
@@ -329,6 +334,8 @@ static void write_all(Draft *draft) {
     list_unused(draft, &dropped);
 
     string_replace(&draft->pending, xstrdup(""));
+    if (draft->lacks_secrets)
+        line(draft, "# Secrets are left out. Put each back where " SECRET_SHOWN " stands.");
     if (draft->unoffered)
         line(draft, "# %zu more refusals are left out; see `unitbox audit --refusals`.", draft->unoffered);
     if (observed->unfit)

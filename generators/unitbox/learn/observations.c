@@ -12,6 +12,7 @@
 #include "policy/ruling.h"
 #include "report.h"
 #include "rules/path.h"
+#include "rules/secret-mark.h"
 
 /* One run, while its entries come in. */
 typedef struct Reading {
@@ -192,6 +193,26 @@ static void add_statement(Reading *reading, const json_t *entry, const Target *t
         strv_add(&observed->usage[section].conditional, rule.text);
 }
 
+/* No rule can be made from a path with a gap, so the one that the entry names is kept or offered whole. */
+static void add_hidden(Reading *reading, const json_t *entry, const Target *target, size_t section) {
+    Observations *observed = reading->observed;
+    const char *text = json_get_string(entry, "UNITBOX_RULE");
+    bool sent = !text_ends_with(json_get_string(entry, "UNITBOX_EVENT"), "-deny");
+
+    if (!text || (!sent && audit_number(entry, "UNITBOX_STATUS") != 502)) {
+        observed->unfit++;
+        return;
+    }
+    bool found = false;
+    for (size_t i = 0; reading->allow[i]; i++)
+        if (rule_is_kept_whole(reading->allow[i]) && streq(reading->allow[i]->text, text)) {
+            found = observed->used[i] = true;
+            note_host(observed, target->host, format_number(section_of(observed->policy, i)).text);
+        }
+    if (!found && !strv_contains(&observed->usage[section].conditional, text))
+        strv_add(&observed->usage[section].conditional, text);
+}
+
 static void add_target(Reading *reading, const json_t *entry, const Target *target, size_t section) {
     Observations *observed = reading->observed;
     const char *suggestion = json_get_string(entry, "UNITBOX_SUGGESTION") ?: "";
@@ -203,6 +224,10 @@ static void add_target(Reading *reading, const json_t *entry, const Target *targ
     if (scheme_is_sql(target->scheme)) {
         if (!address)
             add_statement(reading, entry, target, section);
+        return;
+    }
+    if (target->path && strstr(target->path, SECRET_SHOWN)) {
+        add_hidden(reading, entry, target, section);
         return;
     }
     /* A rule let it through, though it may have got no further. */
@@ -269,8 +294,12 @@ static void add_denial(Observations *observed, const json_t *entry) {
     CLEANUP(rule_clear) Rule rule = {0};
     AUTO_FREE char *text = NULL;
 
-    if (streq(json_get_string(entry, "UNITBOX_KEY") ?: "", "Deny") &&
-        policy_expand(observed->policy, &setting, setting.value, QUOTING_URL, &text) >= 0 &&
+    if (!streq(json_get_string(entry, "UNITBOX_KEY") ?: "", "Deny"))
+        return;
+    /* It does not load as it is, but to drop it would widen the policy. */
+    if (strstr(setting.value, SECRET_SHOWN) && !strv_contains(&observed->denials, setting.value))
+        strv_add(&observed->denials, setting.value);
+    if (policy_expand(observed->policy, &setting, setting.value, QUOTING_URL, &text) >= 0 &&
         rule_parse(text, true, &rule) >= 0) {
         const char *line = text_has_parameter(setting.value) ? setting.value : rule.text;
         if (!strv_contains(&observed->denials, line))

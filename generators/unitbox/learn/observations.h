@@ -33,7 +33,8 @@ typedef struct Observations {
 
 /* The audit does not show what such a rule tests, so it is kept as it is written. */
 static inline bool rule_is_kept_whole(const Rule *rule) {
-    return rule->ask || scheme_is_sql(rule->scheme) || rule->has_parameter || rule->conditions.count > 0;
+    return rule->ask || scheme_is_sql(rule->scheme) || rule->has_parameter || rule->marked_path ||
+           rule->conditions.count > 0;
 }
 
 /* Set `source` first. Without a policy there, it is the installed one that the first run names. */

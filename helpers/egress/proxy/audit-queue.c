@@ -14,6 +14,7 @@
 #include "io/hash.h"
 #include "io/loop.h"
 #include "policy/ruling.h"
+#include "proxy/hiding.h"
 #include "proxy/notices.h"
 
 #define GROUPS_MAX 64
@@ -431,7 +432,9 @@ static bool note_refusal(AuditQueue *queue, const AuditRecord *record, const Gro
 
 void audit_queue_add(AuditQueue *queue, const AuditRecord *record) {
     bool busy = queue->calm_at > loop_now() + CALM_RESERVE;
-    Group one = pack(record);
+    CLEANUP(strv_clear) Strv texts = {0};
+    AuditRecord shown = record_hide_secrets(queue->policy, record, &texts);
+    Group one = pack(&shown);
 
     if (is_refusal(record->event) && note_refusal(queue, record, &one))
         one.due = loop_now() + REPEAT_DELAY;

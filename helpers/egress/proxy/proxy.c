@@ -17,7 +17,7 @@ void proxy_init(Proxy *proxy, const Policy *policy, AuditQueue *queue, Tls *tls,
         .upload_left = policy->limits.upload_max,
     };
     audit_queue_start(queue, policy, &proxy->notices);
-    questions_init(&proxy->questions);
+    questions_init(&proxy->questions, policy);
     TAILQ_INIT(&proxy->upstreams);
 }
 

@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "ipc/messages.h"
+#include "proxy/hiding.h"
 
 #define SALT_DIGITS 32
 
@@ -16,8 +17,8 @@
     "x-amz-date, "                                                                                           \
     "amz-sdk-invocation-id, amz-sdk-request, x-stainless-retry-count, x-stripe-client-telemetry"
 
-void questions_init(Questions *questions) {
-    *questions = (Questions){"000000000000", -1};
+void questions_init(Questions *questions, const Policy *policy) {
+    *questions = (Questions){"000000000000", -1, policy};
     TAILQ_INIT(&questions->inquiries);
 }
 
@@ -120,6 +121,7 @@ static Question describe(const Questions *questions, const Asking *asking) {
     for (const Field *field = head->fields; field != head_end(head); field++)
         strv_take(&question.headers, xasprintf("%s: %s", field->name, field->value));
     describe_body(asking->body, &question);
+    question_hide_secrets(questions->policy, asking->target, &question);
     return question;
 }
 

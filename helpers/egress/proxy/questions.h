@@ -10,6 +10,7 @@
 #include "io/buffer.h"
 #include "io/loop.h"
 #include "message/head.h"
+#include "policy/policy.h"
 #include "rules/match.h"
 #include "run/question.h"
 
@@ -36,6 +37,7 @@ typedef struct Inquiry {
 typedef struct Questions {
     const char *invocation;
     int supervisor_fd; /* -1: nobody is told of new ones */
+    const Policy *policy;
     TAILQ_HEAD(, Inquiry) inquiries;
 } Questions;
 
@@ -48,7 +50,7 @@ typedef struct Asking {
     bool is_json_rpc; /* its "id" differs each time */
 } Asking;
 
-void questions_init(Questions *questions);
+void questions_init(Questions *questions, const Policy *policy);
 void questions_deinit(Questions *questions);
 
 /* Finds the inquiry about an identical request that is no longer held, which may have its answer, or else
