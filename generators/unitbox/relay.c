@@ -18,6 +18,7 @@
 #include "base/file.h"
 #include "base/quantity.h"
 #include "base/text.h"
+#include "closed-ports.h"
 #include "input.h"
 #include "ipc/channel.h"
 #include "notices.h"
@@ -41,6 +42,7 @@ typedef struct Pump {
     pthread_t thread;
     bool running, saw_nested_sandbox;
     bool has_notices; /* they are shown where this output goes */
+    ClosedPorts closed_ports;
     _Atomic int error;
     char buffer[CHUNK];
 } Pump;
@@ -215,6 +217,7 @@ static void *pump_output(void *userdata) {
             !(filtered ? write_filtered(pump, &filter, size) : write_output(pump, pump->buffer, size));
         if (reader_left)
             break;
+        closed_ports_scan(&pump->closed_ports, pump->buffer, size);
         for (size_t i = 0; i < ELEMENTS(complaints) && size < 4096; i++)
             if (memmem(pump->buffer, size, complaints[i], strlen(complaints[i])))
                 pump->saw_nested_sandbox = true;
@@ -463,6 +466,8 @@ int relay_run(Relay *relay) {
         tcsetattr(STDIN_FILENO, TCSAFLUSH, &terminal.saved);
 
     relay->saw_nested_sandbox = output.saw_nested_sandbox || errors.saw_nested_sandbox;
+    relay->sought_port =
+        closed_ports_find_on_host(&errors.closed_ports) ?: closed_ports_find_on_host(&output.closed_ports);
     int error = output.error ? output.error : errors.error;
     if (error)
         return fail(error, "cannot write the command's output: %m");

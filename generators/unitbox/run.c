@@ -204,6 +204,9 @@ static int follow(Message *reply, const Run *begun, bool quiet) {
     int status = report_end(ended, quiet);
     if (relay.saw_nested_sandbox && !begun->nested_sandbox && !quiet)
         report_line("run %s: to let it make a sandbox of its own, set NestedSandbox=yes", begun->name);
+    if (relay.sought_port && !quiet)
+        report_line("run %s: its localhost is its own; to reach the host's port %u, add HostPort=%u",
+                    begun->name, relay.sought_port, relay.sought_port);
     if (relayed < 0 && status == 0)
         report_line("run %s had succeeded by then", begun->name);
     return relayed < 0 ? EXIT_UNITBOX : status;

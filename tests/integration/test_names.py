@@ -118,3 +118,13 @@ def test_whoever_seeks_the_hosts_port_is_told_of_host_port(unitbox, host):
     result = unitbox("run", "-pAllow=http://dev.test:3002", "curl", "-s", "http://host.docker.internal:3002",
                      "http://dev.test:3002")
     assert ["HostPort=" in line for line in result.stderr.splitlines()] == [True, True]
+
+
+def test_a_closed_inner_port_that_the_host_serves_gets_a_hint(unitbox):
+    curl = ["curl", "-sS", "http://localhost:3002"]
+    assert "HostPort" not in unitbox("run", *curl).stderr
+    with tcp_server("127.0.0.1", 3002, lambda peer: peer.recv(999) and peer.sendall(b"HTTP/1.0 200\n\nok")):
+        for command in curl, ["node", "-e", "net.connect(3002, '127.0.0.1')"]:
+            assert unitbox("run", *command).stderr.endswith("add HostPort=3002\n")
+        granted = unitbox("run", "-pHostPort=3002", *curl)
+    assert (granted.stdout, granted.stderr) == ("ok", "")
