@@ -3,12 +3,12 @@
 import contextlib
 import re
 import socket
-import threading
 import urllib.request
 from pathlib import Path
 
 import pytest
 from support.machine import output
+from support.name_server import serving_names
 from support.network import daemon, granting, listens, python, tcp_server
 from support.runs import start_ready
 from support.server import Server, answer_ok
@@ -20,30 +20,15 @@ pytest_plugins = ["support.tokens"]
 @pytest.fixture
 def name_server(write_file):
     """The host's DNS server. It has `addresses` for each name, and notes what it is `asked`."""
-    def serve():
-        while (received := listener.recvfrom(512))[0]:
-            query, peer = received
-            labels, at = [], 12
-            while query[at]:
-                labels.append(query[at + 1:at + 1 + query[at]].decode())
-                at += 1 + query[at]
-            serve.asked.append(name := ".".join(labels).lower())
-            found = serve.addresses.get(name, []) if query[at + 2] == 1 else []
-            answers = b"".join(b"\xc0\x0c\0\1\0\1\0\0\0\0\0\4" + socket.inet_aton(a) for a in found)
-            listener.sendto(query[:2] + b"\x81\x80\0\1\0" + bytes([len(found), 0, 0, 0, 0])
-                            + query[12:at + 5] + answers, peer)
+    def find(name, kind):
+        find.asked.append(name := name.lower())
+        return [socket.inet_aton(address) for address in find.addresses.get(name, []) if kind == 1]
 
-    serve.asked, serve.addresses = [], {}
-    write_file("/etc/resolv.conf", "nameserver 127.0.0.9\n")
+    find.asked, find.addresses = [], {}
     switch = Path("/etc/nsswitch.conf")
     write_file(switch, re.sub("(?m)^hosts:.*", "hosts: files dns", switch.read_text()))
-    with socket.socket(type=socket.SOCK_DGRAM) as listener:
-        listener.bind(("127.0.0.9", 53))
-        thread = threading.Thread(target=serve)
-        thread.start()
-        yield serve
-        listener.sendto(b"", ("127.0.0.9", 53))
-        thread.join()
+    with serving_names(write_file, find):
+        yield find
 
 
 def test_only_allowed_names_are_looked_up(unitbox, name_server, serve, ca):

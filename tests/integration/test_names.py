@@ -1,10 +1,9 @@
 """Names below localhost, SRV and TXT records, and the way to the host's own ports."""
 
-import socket
 import struct
-import threading
 
 import pytest
+from support.name_server import serving_names
 from support.network import CLIENTS, granting, python, tcp_server
 
 SRV, TXT = 33, 16
@@ -25,27 +24,12 @@ def asked(write_file):
              ("cluster.db.test", TXT): [bytes([len(OPTIONS)]) + OPTIONS.encode()]}
     seen = []
 
-    def serve():
-        while (received := listener.recvfrom(512))[0]:
-            query, peer = received
-            labels, at = [], 12
-            while query[at]:
-                labels.append(query[at + 1:at + 1 + query[at]].decode())
-                at += 1 + query[at]
-            seen.append(key := (".".join(labels), query[at + 2]))
-            found = known.get(key, [])
-            records = b"".join(struct.pack("!3HIH", 0xc00c, key[1], 1, 0, len(data)) + data for data in found)
-            header = query[:2] + struct.pack("!5H", 0x8180, 1, len(found), 0, 0)
-            listener.sendto(header + query[12:at + 5] + records, peer)
+    def find(*question):
+        seen.append(question)
+        return known.get(question, [])
 
-    write_file("/etc/resolv.conf", "nameserver 127.0.0.9\n")
-    with socket.socket(type=socket.SOCK_DGRAM) as listener:
-        listener.bind(("127.0.0.9", 53))
-        thread = threading.Thread(target=serve)
-        thread.start()
+    with serving_names(write_file, find):
         yield seen
-        listener.sendto(b"", ("127.0.0.9", 53))
-        thread.join()
 
 
 def test_names_below_localhost_lead_to_an_inner_server(unitbox, journal, run_name):
