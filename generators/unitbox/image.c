@@ -1,5 +1,8 @@
 #include "image/image.h"
 
+#include <spawn.h>
+#include <sys/wait.h>
+
 #include "api/api.h"
 #include "base/fail.h"
 #include "base/file.h"
@@ -12,18 +15,6 @@
 
 #define USAGE "add NAME FILE | list | remove NAME|DIGEST"
 
-static void show_progress(uint64_t done, uint64_t total) {
-    static uint64_t next_usec;
-    uint64_t now = now_usec(CLOCK_MONOTONIC);
-
-    if (now < next_usec || !isatty(STDERR_FILENO))
-        return;
-    next_usec = now + 100 * USEC_PER_MSEC;
-    fprintf(stderr, "\r\033[KCopying and hashing: %s", format_size(done).text);
-    if (total > 0)
-        fprintf(stderr, " of %s (%u%%)", format_size(total).text, (unsigned)(done * 100 / total));
-}
-
 static int open_source(const char *path) {
     CLEANUP(resolved_path_clear) ResolvedPath file = RESOLVED_PATH_INIT;
 
@@ -31,13 +22,43 @@ static int open_source(const char *path) {
     return r < 0 ? r : resolved_path_open(&file);
 }
 
+/* Gives the helper's answer, which is the digest. */
+static int run_helper(const char *name, int fd, bool replace, char **ret_digest) {
+    CLEANUP(strv_clear) Strv arguments = {0};
+    AUTO_CLOSE int reader = -1, writer = -1;
+    posix_spawn_file_actions_t actions;
+    int status;
+    pid_t pid;
+
+    strv_add(&arguments, HELPER_DIR "/unitbox-image");
+    strv_add(&arguments, name);
+    if (replace)
+        strv_add(&arguments, "replace");
+    int r = pipe_open(&reader, &writer);
+    if (r < 0)
+        return r;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, fd, STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, writer, STDOUT_FILENO);
+    r = posix_spawn(&pid, arguments.items[0], &actions, NULL, arguments.items, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    if (r != 0)
+        return fail(r, "cannot run %s: %m", arguments.items[0]);
+
+    closep(&writer);
+    r = fd_read_rest(reader, MIB, ret_digest, NULL);
+    if (r < 0)
+        return r;
+    if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
+        return fail(errno, "cannot wait for unitbox-image: %m");
+    return status == 0 ? 0 : fail(EIO, "%s", **ret_digest ? *ret_digest : "unitbox-image was killed");
+}
+
 static int add(const char *name, const char *path, bool replace, bool as_json) {
     AUTO_FREE char *digest = NULL;
 
-    AUTO_CLOSE int fd = streq(path, "-") ? dup(STDIN_FILENO) : open_source(path);
-    int r = fd < 0 ? fd : image_add(name, fd, replace, show_progress, &digest);
-    if (isatty(STDERR_FILENO))
-        fputs("\r\033[K", stderr);
+    AUTO_CLOSE int fd = streq(path, "-") ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3) : open_source(path);
+    int r = fd < 0 ? fd : run_helper(name, fd, replace, &digest);
     if (r < 0)
         return fail_context(r, "cannot add %s", path);
 

@@ -11,10 +11,13 @@
 
 static int describe_command(Launch *launch, Claim *claim) {
     const RunRequest *request = launch->request;
-    CLEANUP(strv_clear) Strv environment = environment_make(request, launch->policy, launch->run->name);
+    CLEANUP(strv_clear)
+    Strv environment =
+        environment_make(request, launch->policy, &launch->image.environment, launch->run->name);
+    const char *folder = launch->run->workspace ?: launch->image.folder;
 
-    int r = command_prepare(request, &environment, launch->run->workspace ?: AGENT_HOME, &claim->command,
-                            &claim->control_fd, &launch->ends);
+    int r = command_prepare(request, &environment, folder ?: AGENT_HOME, &claim->command, &claim->control_fd,
+                            &launch->ends);
     if (request->streams == STREAMS_JOURNAL)
         claim->output_fd = take_fd(&launch->ends.stdout_fd);
     return r;

@@ -57,14 +57,17 @@ Strv environment_make_extra(const RunRequest *request) {
     return environment;
 }
 
-Strv environment_make(const RunRequest *request, const Policy *policy, const char *run) {
+Strv environment_make(const RunRequest *request, const Policy *policy, const Strv *of_image,
+                      const char *run) {
     Strv environment = {0};
 
     strv_add(&environment, "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
+    strv_add(&environment, "LANG=C.UTF-8");
+    STRV_FOREACH (assignment, of_image)
+        strv_add(&environment, assignment);
     strv_add(&environment, "HOME=" AGENT_HOME);
     strv_add(&environment, "USER=" AGENT_USER);
     strv_add(&environment, "LOGNAME=" AGENT_USER);
-    strv_add(&environment, "LANG=C.UTF-8");
     strv_take(&environment, xasprintf("UNITBOX_RUN=%s", run));
     add_terminal(request, &environment);
     /* A repository above the workspace is another mount. */

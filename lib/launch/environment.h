@@ -6,8 +6,8 @@
 int environment_check(const RunRequest *request, const Policy *policy);
 
 /* The agent's variables, as NAME=VALUE; of two with one name the later counts. The token helper adds the
- * placeholders. */
-Strv environment_make(const RunRequest *request, const Policy *policy, const char *run);
+ * placeholders. `of_image` are those of its base. */
+Strv environment_make(const RunRequest *request, const Policy *policy, const Strv *of_image, const char *run);
 
 /* What a further command has beyond those of its run. */
 Strv environment_make_extra(const RunRequest *request);

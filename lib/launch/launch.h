@@ -3,6 +3,7 @@
 /* Turns a request into a run, in three steps: check it, get a sandbox from a pool or from systemd, and claim
  * that. From the claim on, the run is its supervisor's. */
 
+#include "image/image.h"
 #include "launch/command.h"
 #include "launch/request.h"
 #include "launch/view-paths.h"
@@ -16,6 +17,7 @@ typedef struct Launch {
     SecretList secrets;
     char *trust_ca;
     ViewPaths paths;
+    ImageConfig image;
     Run *run;
 
     Manager manager;

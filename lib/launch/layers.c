@@ -61,6 +61,8 @@ static int prepare_base(Launch *launch) {
         return 0;
     int r = *base == '/' ? paths_open_base(base, &launch->secrets, &launch->paths.base)
                          : image_resolve(base, &digest);
+    if (r >= 0 && digest)
+        r = image_config_read(digest, &launch->image);
     if (r < 0)
         return fail_context(r, "Base=");
     launch->run->base = xstrdup(digest ?: launch->paths.base.path);

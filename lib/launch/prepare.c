@@ -166,5 +166,6 @@ void launch_deinit(Launch *launch) {
     closep(&launch->supervisor_fd);
     closep(&launch->paths_fd);
     view_paths_clear(&launch->paths);
+    image_config_clear(&launch->image);
     caller_ends_clear(&launch->ends);
 }

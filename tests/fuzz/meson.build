@@ -46,3 +46,13 @@ test(
            '-dict=' + meson.current_source_dir() / 'postgres.dict'],
     suite: 'fuzz',
 )
+
+test(
+    'fuzz-layers',
+    executable(
+        'fuzz-layers', 'layers.c', '../../helpers/image/merged.c',
+        include_directories: '../../helpers/image', dependencies: [rig, libarchive], link_args: '-fsanitize=fuzzer',
+    ),
+    args: ['-seed=1', '-runs=10000', '-max_len=256', '-dict=' + meson.current_source_dir() / 'layers.dict'],
+    suite: 'fuzz',
+)

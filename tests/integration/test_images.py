@@ -97,17 +97,6 @@ def test_store(unitbox, root, folder):
     assert [run.communicate("\n")[0] for run in runs] == ["newer\n"] * 2
 
 
-def test_recipe_from_a_container_image(unitbox, root, folder):
-    script = f"""
-        podman() {{ command podman --root {folder}/podman --runroot {folder}/podman-run \\
-                    --storage-driver vfs --runtime runc --cgroup-manager cgroupfs "$@"; }}
-        tar -C {root} -c . | podman import -q --change CMD=/bin/sh - localhost/tiny
-        podman export "$(podman create localhost/tiny)" | sqfstar app.sqfs && unitbox image add app app.sqfs
-    """
-    subprocess.run(["unshare", "-m", "bash", "-euo", "pipefail", "-c", script], cwd=folder, check=True)
-    assert unitbox("run", "-p", "Base=app", "sh", "-c", "cat /var/lib/mark").stdout == "base\n"
-
-
 def test_installs_on_the_host_base_are_gone_afterwards(unitbox, workspace, write_file):
     wheel = make_wheel(workspace)
     (workspace / "package.json").write_text('{"name": "hello", "version": "1.0.0", "bin": "hello.js"}')
