@@ -9,6 +9,7 @@ pages = {
     'swap.md': ['unitbox.swap.7', 'how the proxy puts a token into a request and keeps it out of the reply'],
     'ssh.md': ['unitbox.ssh.7', 'git and ssh with a key that the agent never holds'],
     'files.md': ['unitbox.files.7', 'kept changes, base images and caches'],
+    'home.md': ['unitbox.home.7', 'a home that lasts from run to run'],
     'workspaces.md': ['unitbox.workspaces.7', 'snapshots, hidden files and git in a run'],
     'sandboxes.md': ['unitbox.sandboxes.7', 'exec, attach, logs, cp, pause and publish'],
     'paths.md': ['unitbox.paths.7', 'which links and folders a path may pass'],

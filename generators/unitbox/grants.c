@@ -199,6 +199,9 @@ static void print_files(const Policy *policy, const json_t *section) {
         files->writable_base ? "as a writable copy" : "read-only");
     say("Changes to its workspace %s.", fates[files->changes]);
     say_phrases(section, (const Phrase[]){{"ReadOnly", "May also read "}, {"Hide", "Cannot read "}, {NULL}});
+    if (policy->filesystem.persistent_home)
+        say("Keeps its home, of up to %s, for later runs of the same caller, tenant and workspace.",
+            format_size(filesystem_home_max(&policy->filesystem)).text);
     for (size_t i = 0; i < policy->caches.count; i++)
         print_cache(&policy->caches.items[i]);
 }

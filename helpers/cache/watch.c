@@ -8,7 +8,7 @@
 #include "base/file.h"
 #include "base/quantity.h"
 #include "base/text.h"
-#include "cache/cache.h"
+#include "cache/merge.h"
 
 /* A file that is new and still empty holds nothing of an earlier run's. Every other counts as cached, under
  * whatever name the run has given it. */

@@ -16,10 +16,6 @@
 #include "run/record.h"
 #include "run/scratch.h"
 
-/* A store may use most of the disk's floor, since the image goes afterwards. The rest is for what live runs
- * have yet to write out. */
-#define SEAL_FLOOR (DISK_FLOOR / 8)
-
 /* The store competes for room with what is still only in memory, and of the two that is the only copy. */
 static int write_out_if_tight(const Run *run, int scratch_fd) {
     struct statvfs scratch;
@@ -208,4 +204,11 @@ int keep_changes(Run *run, Audit *audit, int scratch_fd, const Layers *layers, c
         return lost;
     r = scratch_remove(run->invocation);
     return r < 0 ? r : lost;
+}
+
+int keep_home(const HomeSave *save) {
+    int r = write_out_if_tight(save->run, save->scratch_fd);
+    if (r >= 0)
+        r = home_save(save);
+    return r < 0 ? fail_context(r, "its home waits unsaved, and the next run in it tries again") : r;
 }

@@ -10,12 +10,12 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "cache/cache.h"
+#include "cache/home.h"
 #include "changes/kept.h"
 #include "ipc/messages.h"
 #include "keep.h"
 #include "policy/policy.h"
 #include "run/ending.h"
-#include "run/places.h"
 #include "run/record.h"
 #include "run/scratch.h"
 
@@ -31,7 +31,9 @@ typedef struct Job {
     Policy *policy;
     Audit *audit;
     bool withheld;
-    int report_fd; /* standard input, unless it is a capture */
+    bool published[CACHES_MAX], saved; /* it has changed that cache; the home */
+    bool finished;                     /* the run, which was no capture and no recovery */
+    int report_fd;                     /* standard input, unless it is a capture */
 } Job;
 
 static void job_clear(Job *job) {
@@ -95,25 +97,39 @@ static int finish_workspace(Job *job) {
 /* A cache only saves work, so a run whose writes cannot be published has still succeeded. */
 static void finish_cache(Job *job, size_t index, bool succeeded) {
     Layers *layers = &job->given.layers;
-    AUTO_FREE char *name = xasprintf(SCRATCH_CACHE, index);
-    AUTO_CLOSE int upper_fd = open_resolved(job->given.scratch_fd, name, O_PATH, 0);
     const CachePublication publication = {
         .cache = &job->policy->caches.items[index],
         .key = job->run->caches.items[index],
-        .upper_fd = upper_fd,
+        .upper_fd = layers->cache_upper_fds.items[index],
         .snapshot_fd = layers->cache_fds.items[index],
         .reads_fd = layers->reads_fds.items[index],
         .audit = job->audit,
     };
 
-    if (succeeded && publication.cache->writable && cache_publish(&publication) < 0)
+    int r = succeeded && publication.cache->writable ? cache_publish(&publication) : 0;
+    if (r < 0)
         run_add_note(job->run, "its writes to the cache %s were not published: %s", publication.cache->name,
                      failure_message());
-
+    job->published[index] = r > 0;
     closep(&layers->cache_fds.items[index]);
-    AUTO_CLOSE int cache_fd = cache_lock(publication.key, false, false);
-    if (cache_fd >= 0)
-        cache_collect(publication.key, cache_fd);
+}
+
+static int finish_home(Job *job) {
+    Layers *layers = &job->given.layers;
+
+    int r = keep_home(&(HomeSave){job->run, job->audit, job->given.scratch_fd, layers->home_fd,
+                                  filesystem_home_max(&job->policy->filesystem)});
+    job->saved = r > 0;
+    closep(&layers->home_fd);
+    return r;
+}
+
+/* The run's caller does not wait for this. What fails is left to the next run. */
+static void tidy(const Job *job) {
+    for (size_t i = 0; i < job->run->caches.count; i++)
+        cache_tidy(job->run->caches.items[i], job->published[i]);
+    if (job->run->home)
+        home_tidy(job->run->home, job->saved);
 }
 
 static void shut_down(int scratch_fd) {
@@ -128,10 +144,14 @@ static void shut_down(int scratch_fd) {
 
 static int work(Job *job) {
     const Layers *layers = &job->given.layers;
-    int r = 0;
 
-    if (layers->workspace_fd >= 0 && job->policy->filesystem.changes != CHANGES_DISCARD)
+    job->finished = true;
+    /* First, since the image goes once the changes are sealed. */
+    int r = job->run->home ? finish_home(job) : 0;
+    if (r >= 0 && layers->workspace_fd >= 0 && job->policy->filesystem.changes != CHANGES_DISCARD)
         r = finish_workspace(job);
+    else if (r >= 0)
+        r = scratch_remove(job->run->invocation);
 
     AUTO_FREE char *failure = r < 0 ? xstrdup(failure_message()) : NULL;
     for (size_t i = 0; i < layers->cache_fds.count; i++)
@@ -204,5 +224,7 @@ int main(void) {
     AUTO_FREE char *failure = r < 0 ? xstrdup(failure_message()) : NULL;
     r = changes_report_send(job.report_fd,
                             &(ChangesReport){job.run ? job.run->notes : (Strv){0}, failure, job.withheld});
+    if (job.run && job.finished)
+        tidy(&job);
     return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -60,14 +60,20 @@ static int mount_scratch(int image_fd) {
     return take_fd(&root);
 }
 
+static int save_home(Run *run, Audit *audit, int scratch_fd, const ScratchTrailer *trailer) {
+    if (!trailer->home_generation)
+        return 0;
+    AUTO_CLOSE int base = home_reopen(run, trailer->home_generation);
+    if (base < 0)
+        return base == -ENOENT ? 0 : base;
+    return keep_home(&(HomeSave){run, audit, scratch_fd, base, trailer->home_max});
+}
+
 static int seal_image(Run *run, int image_fd, ScratchTrailer *trailer) {
     CLEANUP(layers_clear) Layers layers = {0};
     CLEANUP(audit_freep) Audit *audit = NULL;
 
     int r = mount_unshare();
-    if (r < 0)
-        return r;
-    r = open_layers(run, trailer, &layers);
     if (r < 0)
         return r;
     r = run_open_audit(run, "changes", &audit);
@@ -76,6 +82,14 @@ static int seal_image(Run *run, int image_fd, ScratchTrailer *trailer) {
     AUTO_CLOSE int scratch = mount_scratch(image_fd);
     if (scratch < 0)
         return scratch;
+    r = save_home(run, audit, scratch, trailer);
+    if (r < 0)
+        return r;
+    if (trailer->discards_changes)
+        return scratch_remove(run->invocation);
+    r = open_layers(run, trailer, &layers);
+    if (r < 0)
+        return r;
     return keep_changes(run, audit, scratch, &layers, &trailer->hide);
 }
 
@@ -96,5 +110,8 @@ int recover_changes(const char *invocation) {
         return r;
     if (run->outcome.cause == CAUSE_NOT_STARTED)
         return scratch_remove(invocation);
-    return seal_image(run, image, &trailer);
+    r = seal_image(run, image, &trailer);
+    if (r >= 0 && run->home)
+        home_tidy(run->home, false);
+    return r;
 }

@@ -209,25 +209,30 @@ int scratch_make(Scratch *scratch, uint64_t size, bool kept) {
 
 static int append_trailer(const Scratch *scratch, const Stage *stage) {
     AUTO_JSON json_t *record = run_to_json(stage->run);
-    struct stat workspace;
+    struct stat workspace = {0};
 
-    if (fstat(stage->layers.workspace_fd, &workspace) < 0)
+    if (stage->run->workspace && fstat(stage->layers.workspace_fd, &workspace) < 0)
         return fail(errno, "cannot inspect the workspace: %m");
-    return scratch_trailer_append(scratch->image_fd, &(ScratchTrailer){
-                                                         .record = record,
-                                                         .hide = stage->hidden,
-                                                         .git_folder = stage->layers.git_folder,
-                                                         .snapshots = stage->snapshots,
-                                                         .owner = workspace.st_uid,
-                                                         .since_usec = stage->layers.since_usec,
-                                                     });
+    return scratch_trailer_append(
+        scratch->image_fd,
+        &(ScratchTrailer){
+            .record = record,
+            .hide = stage->hidden,
+            .git_folder = stage->layers.git_folder,
+            .snapshots = stage->snapshots,
+            .owner = workspace.st_uid,
+            .since_usec = stage->layers.since_usec,
+            .discards_changes = !stage_keeps_changes(stage),
+            .home_generation = stage->home_generation,
+            .home_max = stage->run->home ? filesystem_home_max(&stage->policy->filesystem) : NUMBER_UNKNOWN,
+        });
 }
 
 int scratch_keep(Scratch *scratch, const Stage *stage) {
     AUTO_FREE char *name = xasprintf(SCRATCH_FOLDER "/%s", stage->run->invocation);
 
     int r = scratch->barrier_pid > 0 ? await_barriers(scratch) : 0;
-    if (r < 0 || !stage_keeps_changes(stage))
+    if (r < 0 || (!stage_keeps_changes(stage) && !stage->run->home))
         return r;
     r = append_trailer(scratch, stage);
     if (r < 0)

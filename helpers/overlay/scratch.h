@@ -19,5 +19,5 @@ typedef struct Scratch {
 /* The arguments are those of scratch_choose_size(). If changes may be `kept`, it can outlast a power cut. */
 int scratch_make(Scratch *scratch, uint64_t size, bool kept);
 
-/* Names the image if the claimed run's changes are kept. The command must not start before. */
+/* Names the image if the claimed run's changes or its home are kept. The command must not start before. */
 int scratch_keep(Scratch *scratch, const Stage *stage);

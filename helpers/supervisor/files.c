@@ -1,12 +1,12 @@
 /* The supervisor reads nothing that the agent wrote. If there is anything to keep, it has systemd start
  * unitbox-changes, which is held to none of the agent's limits, and waits for its report. */
 
-#include <dirent.h>
 #include <sys/statvfs.h>
 
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/text.h"
+#include "cache/generations.h"
 #include "changes/diff/review.h"
 #include "changes/job.h"
 #include "run/scratch.h"
@@ -14,21 +14,33 @@
 
 static bool upper_is_untouched(const Supervisor *supervisor) {
     const struct stat *before = &supervisor->upper_at_start;
-    /* Room for "." and "..", which may come in any order, and for one more. */
-    char names[3 * sizeof(struct dirent64)] __attribute__((aligned(8)));
-    const ssize_t dots_size = 2 * 24;
     struct stat now;
 
     if (fstat(supervisor->layers.upper_fd, &now) < 0 || now.st_mode != before->st_mode ||
         now.st_ctim.tv_sec != before->st_ctim.tv_sec || now.st_ctim.tv_nsec != before->st_ctim.tv_nsec)
         return false;
-    return getdents64(supervisor->layers.upper_fd, names, sizeof(names)) == dots_size;
+    return scratch_layer_is_empty(supervisor->layers.upper_fd);
+}
+
+/* The last run to leave a generation that is no longer current has it tidied away. */
+static bool layer_has_work(int upper_fd, int generation_fd) {
+    return !scratch_layer_is_empty(upper_fd) || generation_is_outdated(generation_fd, upper_fd);
+}
+
+static bool caches_have_work(const Layers *layers) {
+    for (size_t i = 0; i < layers->cache_fds.count; i++)
+        if (lseek(layers->reads_fds.items[i], 0, SEEK_END) != 0 ||
+            layer_has_work(layers->cache_upper_fds.items[i], layers->cache_fds.items[i]))
+            return true;
+    return false;
 }
 
 static bool has_work(const Supervisor *supervisor, const struct statvfs *scratch) {
     const Layers *layers = &supervisor->layers;
 
-    if (supervisor->has_captured || layers->cache_fds.count > 0 || scratch_is_worth_shutting_down(scratch))
+    if (supervisor->has_captured || caches_have_work(layers) || scratch_is_worth_shutting_down(scratch))
+        return true;
+    if (layers->home_fd >= 0 && layer_has_work(layers->home_upper_fd, layers->home_fd))
         return true;
     return supervisor->claim.keeps_changes && (layers->git_fd >= 0 || !upper_is_untouched(supervisor));
 }
@@ -62,7 +74,7 @@ static int do_job(Supervisor *supervisor) {
                                                 supervisor->sandbox.scratch_fd, supervisor->layers, unclean});
     if (r < 0)
         return r;
-    /* A cache's old generation can go only when nobody holds it. */
+    /* An old generation can go only when nobody holds it. */
     layers_clear(&supervisor->layers);
 
     r = changes_job_run(run->name, run->invocation, channel, take_fd(&input), &report);
@@ -72,7 +84,7 @@ static int do_job(Supervisor *supervisor) {
         outcome_set(&run->outcome, CAUSE_HELPER_FAILED, EXIT_WITHHELD,
                     "the command succeeded, but some of its changes are withheld: see unitbox diff %s",
                     run->name);
-    if (r < 0 && scratch_exists(run->invocation))
+    if (r < 0 && supervisor->claim.keeps_changes && scratch_exists(run->invocation))
         run_add_note(run, "changes to %s wait unsealed: unitbox diff %s tries again", run->workspace,
                      run->name);
     return r;

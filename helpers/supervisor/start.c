@@ -158,11 +158,25 @@ static int watch_running(Supervisor *supervisor) {
     return storage_watch(supervisor);
 }
 
+static int audit_home(const Supervisor *supervisor) {
+    const Layers *layers = &supervisor->layers;
+    const Formatted files = format_number(layers->home_files);
+
+    return audit_emit(supervisor->audit, AUDIT_HOME_READ,
+                      AUDIT_FIELDS({"HOME", supervisor->run->home}, {"FILES", files.text},
+                                   {"BYTES", format_number(layers->home_bytes).text}),
+                      "Home: given %s saved file%s, %s", files.text, layers->home_files == 1 ? "" : "s",
+                      format_size(layers->home_bytes).text);
+}
+
 int start_proceed(Supervisor *supervisor) {
     if (supervisor->state != STATE_STARTING || !supervisor->view_ready || !helpers_are_ready(supervisor))
         return 0;
 
     int r = supervisor->claim.publishes ? ports_publish(supervisor, 0) : 0;
+    if (r < 0)
+        return r;
+    r = supervisor->run->home ? audit_home(supervisor) : 0;
     if (r < 0)
         return r;
     r = output_start(supervisor);

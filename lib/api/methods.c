@@ -39,6 +39,7 @@ static const Method methods[] = {
      "run:S paths:l force:b includeWithheld:b includeIgnored:b branch:s hunks:l capture:i hex:b"},
     {"Discard", method_discard, "run:S"},
     {"Caches", method_caches, "name:s policy:s tenant:s clear:b"},
+    {"Homes", method_homes, "policy:s tenant:s workspace:s caller:s clear:b paths:l"},
     {"SetSecret", method_set_secret, "name:S value:S"},
     {"RemoveSecret", method_remove_secret, "name:S"},
     {"Secrets", method_secrets, ""},

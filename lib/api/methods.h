@@ -32,6 +32,7 @@ int method_diff(MethodCall *call);
 int method_apply(MethodCall *call);
 int method_discard(MethodCall *call);
 int method_caches(MethodCall *call);
+int method_homes(MethodCall *call);
 int method_images(MethodCall *call);
 int method_pools(MethodCall *call);
 int method_set_secret(MethodCall *call);

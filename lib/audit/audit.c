@@ -30,6 +30,8 @@ static const struct {
     [AUDIT_SSH_DENY] = {"ssh-deny", "eca9646ccdbf46acbedf12d316d01be5", LOG_NOTICE},
     [AUDIT_CACHE_READ] = {"cache-read", "18703984ee5d4259b6a1a37b8f7244f7", LOG_INFO},
     [AUDIT_CACHE_WRITE] = {"cache-write", "6fce9bc265d9454a80fc550c0e01b251", LOG_INFO},
+    [AUDIT_HOME_READ] = {"home-read", "7c2e94d1b05a4f38a6d3e81f92b47c05", LOG_INFO},
+    [AUDIT_HOME_WRITE] = {"home-write", "e5a8307f6c1d4b92b47e0d95c3f6a218", LOG_INFO},
     [AUDIT_CHANGES] = {"changes", "ec44773554994fecaddd48692226cb6f", LOG_INFO},
     [AUDIT_APPLY] = {"apply", "55febec65f064821970921a5ccf44215", LOG_INFO},
     [AUDIT_POLICY_CHANGE] = {"policy-change", "01fbcbb7126e4c319bb7579b03a85af4", LOG_NOTICE},

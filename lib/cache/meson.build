@@ -1,3 +1,3 @@
 lib_sources += files(
-    'cache.c', 'publish.c',
+    'cache.c', 'conflicts.c', 'edit.c', 'generations.c', 'home.c', 'merge.c', 'publish.c', 'writes.c',
 )

@@ -12,6 +12,7 @@
 #include "changes/capture.h"
 #include "changes/chain.h"
 #include "changes/commits/repository.h"
+#include "changes/job.h"
 #include "changes/kept-audit.h"
 #include "changes/kept.h"
 #include "changes/store/role.h"
@@ -338,6 +339,11 @@ static int discard_image(const KeptRequest *request) {
 }
 
 int kept_discard(const KeptRequest *request) {
+    /* The image may hold an unsaved home too. If that cannot be saved either, this is the way to be rid of
+     * it. */
+    if (request->run->home && run_has_ended(request->run))
+        changes_job_recover(request->run->invocation);
+
     AUTO_CLOSE int image = run_has_ended(request->run) ? scratch_lock(request->run->invocation) : -ENOENT;
     if (image >= 0)
         return discard_image(request);

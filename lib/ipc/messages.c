@@ -79,7 +79,10 @@ const Schema layers_schema = SCHEMA(
     FIELD(Layers, git_base_fd, OPTIONAL), FIELD(Layers, held_fd, OPTIONAL), FIELD(Layers, hidden, OPTIONAL),
     FIELD(Layers, hidden_note, OPTIONAL), FIELD(Layers, git_refusal, OPTIONAL),
     FIELD(Layers, since_usec, REQUIRED), FIELD(Layers, cache_fds, REQUIRED),
-    FIELD(Layers, reads_fds, REQUIRED), FIELD(Layers, fanotify_fds, REQUIRED));
+    FIELD(Layers, reads_fds, REQUIRED), FIELD(Layers, fanotify_fds, REQUIRED),
+    FIELD(Layers, cache_upper_fds, REQUIRED), FIELD(Layers, home_fd, OPTIONAL),
+    FIELD(Layers, home_upper_fd, OPTIONAL), FIELD(Layers, home_files, REQUIRED),
+    FIELD(Layers, home_bytes, REQUIRED));
 
 const Schema spawned_schema = SCHEMA(Spawned, FIELD(Spawned, id, REQUIRED), FIELD(Spawned, pid, REQUIRED),
                                      FIELD(Spawned, pid_fd, REQUIRED), FIELD(Spawned, terminal_fd, OPTIONAL));

@@ -181,6 +181,11 @@ typedef struct Layers {
     FdList cache_fds;    /* each cache's generation */
     FdList reads_fds;    /* the paths that were read from each */
     FdList fanotify_fds; /* held, because a closed group lets every open through */
+    FdList cache_upper_fds;
+    int home_fd;         /* optional: a persistent home's generation */
+    int home_upper_fd;   /* optional */
+    uint64_t home_files; /* these two of that generation */
+    uint64_t home_bytes;
 } Layers;
 MESSAGE(Layers, layers)
 

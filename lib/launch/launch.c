@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include "base/fail.h"
+#include "cache/home.h"
 #include "launch/allowance.h"
 #include "launch/claim.h"
 #include "launch/layers.h"
@@ -95,6 +96,9 @@ int launch_start(Launch *launch) {
     if (r < 0)
         return r;
     r = layers_fork_earlier(launch);
+    if (r < 0)
+        return r;
+    r = launch->run->home ? home_recover(launch->run->home) : 0;
     if (r < 0)
         return r;
     r = claim_allowance(launch, &allowance_fd);

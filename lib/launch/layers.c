@@ -6,6 +6,7 @@
 #include "base/sha256.h"
 #include "base/text.h"
 #include "cache/cache.h"
+#include "cache/home.h"
 #include "changes/capture.h"
 #include "changes/kept.h"
 #include "image/image.h"
@@ -106,6 +107,16 @@ static int prepare_caches(Launch *launch) {
     return 0;
 }
 
+static void prepare_home(Launch *launch) {
+    Run *run = launch->run;
+
+    if (!launch->policy->filesystem.persistent_home)
+        return;
+
+    AUTO_FREE char *policy = identify_policy(launch);
+    run->home = home_key(policy, run);
+}
+
 /* New folders inherit the bit, so it is on the top one, or was put there by `git init --shared`. */
 static bool is_shared_with_group(const ResolvedPath *workspace) {
     struct stat st;
@@ -119,6 +130,7 @@ int layers_prepare(Launch *launch, const Run *earlier) {
     if (earlier)
         launch->run->continues = xstrdup(earlier->invocation);
 
+    prepare_home(launch);
     int r = prepare_base(launch);
     return r < 0 ? r : prepare_caches(launch);
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 /* The launcher's part of a run's file tree. It settles what the names in a policy stand for and notes that in
- * the run: its base, its caches and the run that it continues. */
+ * the run: its base, its home, its caches and the run that it continues. */
 
 #include "launch/launch.h"
 

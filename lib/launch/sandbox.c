@@ -46,7 +46,7 @@ static int set_up_agent(const Launch *launch, Sandbox *sandbox, SupervisorSetup 
     InitSetup init = {.nested_sandbox = launch->policy->process.nested_sandbox};
     StageSetup stage = {
         .pooled = launch->request->pooled,
-        .keeps_changes = launch_keeps_changes(launch),
+        .keeps_changes = launch_keeps_changes(launch) || launch->run->home,
         .base = launch->run->base,
         .base_fd = launch->paths.base.fd,
     };

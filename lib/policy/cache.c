@@ -32,19 +32,12 @@ static int key_path(Policy *policy, const Setting *setting, void *field) {
     return 0;
 }
 
-static int choose(const Setting *setting, const char *off, const char *on, bool *ret) {
-    *ret = streq(setting->value, on);
-    return *ret || !*setting->value || streq(setting->value, off)
-               ? 0
-               : fail(EINVAL, "'%s' is neither %s nor %s", setting->value, off, on);
-}
-
 static int key_access(Policy *policy, const Setting *setting, void *field) {
-    return choose(setting, "read", "write", field);
+    return setting_choose(setting, "read", "write", field);
 }
 
 static int key_evict(Policy *policy, const Setting *setting, void *field) {
-    return choose(setting, "oldest", "all", field);
+    return setting_choose(setting, "oldest", "all", field);
 }
 
 static int key_share(Policy *policy, const Setting *setting, void *field) {

@@ -6,6 +6,8 @@
 #include "policy/lint.h"
 #include "policy/policy.h"
 
+#define HOME_MAX_DEFAULT (5 * GIB)
+
 static const char *const modes[] = {
     [CHANGES_KEEP] = "keep", [CHANGES_DISCARD] = "discard", [CHANGES_APPLY] = "apply"};
 
@@ -50,6 +52,24 @@ static int key_snapshot(Policy *policy, const Setting *setting, void *field) {
     int r = *setting->value ? key_boolean(policy, setting, &wanted) : 0;
     *(bool *)field = !wanted;
     return r;
+}
+
+static int key_home(Policy *policy, const Setting *setting, void *field) {
+    return setting_choose(setting, "empty", "persistent", field);
+}
+
+static int key_home_max(Policy *policy, const Setting *setting, void *field) {
+    uint64_t *size = field;
+
+    *size = 0;
+    if (!*setting->value)
+        return 0;
+    int r = parse_size(setting->value, size);
+    return r >= 0 && *size < 4 * KIB ? fail(ERANGE, "no file fits in less than 4K") : r;
+}
+
+uint64_t filesystem_home_max(const FilesystemPolicy *filesystem) {
+    return filesystem->home_max ?: HOME_MAX_DEFAULT;
 }
 
 /* A pattern that could never match would leave a secret readable without a word. */
@@ -103,6 +123,8 @@ static const Key keys[] = {
     {"Show", key_show, offsetof(FilesystemPolicy, show), .lint = lint_patterns},
     {"ReadOnly", key_paths, offsetof(FilesystemPolicy, read_only), .lint = lint_paths},
     {"Changes", key_changes, offsetof(FilesystemPolicy, changes), .single = true},
+    {"Home", key_home, offsetof(FilesystemPolicy, persistent_home), .single = true},
+    {"HomeMax", key_home_max, offsetof(FilesystemPolicy, home_max), .single = true},
     {NULL},
 };
 
@@ -118,6 +140,10 @@ static void describe(const Policy *policy, json_t *object) {
     describe_words(object, "Show", &policy->filesystem.show);
     describe_words(object, "ReadOnly", &policy->filesystem.read_only);
     describe_string(object, "Changes", changes_mode_name(policy->filesystem.changes));
+    if (policy->filesystem.persistent_home) {
+        describe_string(object, "Home", "persistent");
+        describe_string(object, "HomeMax", format_size(filesystem_home_max(&policy->filesystem)).text);
+    }
 }
 
 static void clear(Policy *policy) {

@@ -18,11 +18,15 @@ typedef struct FilesystemPolicy {
     bool writable_base;
     bool no_snapshot;
     ChangesMode changes;
+    bool persistent_home;
+    uint64_t home_max; /* 0 for the default */
 } FilesystemPolicy;
 
 extern const Section filesystem_section;
 
 const char *changes_mode_name(ChangesMode mode);
+
+uint64_t filesystem_home_max(const FilesystemPolicy *filesystem);
 
 /* DIGEST_PREFIX and 64 hexadecimal digits in lower case. */
 bool digest_is_valid(const char *text);

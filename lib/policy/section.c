@@ -175,3 +175,10 @@ void describe_rules(json_t *object, const char *key, const RuleList *rules) {
             strv_add(&texts, rules->items[i].text);
     describe_words(object, key, &texts);
 }
+
+int setting_choose(const Setting *setting, const char *off, const char *on, bool *ret) {
+    *ret = streq(setting->value, on);
+    return *ret || !*setting->value || streq(setting->value, off)
+               ? 0
+               : fail(EINVAL, "'%s' is neither %s nor %s", setting->value, off, on);
+}

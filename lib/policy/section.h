@@ -62,3 +62,6 @@ void describe_string(json_t *object, const char *key, const char *value);
 void describe_words(json_t *object, const char *key, const Strv *words);
 /* The key "Ask" takes the rules of an Ask=, and any other key the rest. */
 void describe_rules(json_t *object, const char *key, const RuleList *rules);
+
+/* For a key with two words. An empty value is `off`. */
+int setting_choose(const Setting *setting, const char *off, const char *on, bool *ret);

@@ -8,6 +8,9 @@
 
 /* Runs leave this much of the disk to the host. */
 #define DISK_FLOOR GIB
+/* What is kept of a scratch image may use most of that, since the image goes afterwards. The rest is for what
+ * live runs have yet to write out. */
+#define SEAL_FLOOR (DISK_FLOOR / 8)
 
 static inline int disk_available(uint64_t *ret) {
     struct statvfs fs;

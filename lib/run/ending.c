@@ -117,7 +117,7 @@ static int audit_exit(const Run *run, Audit *audit) {
 int ending_record(Run *run, Audit *audit) {
     run->ended = now_usec(CLOCK_REALTIME);
     run->paused = false;
-    if (run->outcome.cause == CAUSE_LOST && scratch_exists(run->invocation))
+    if (run->outcome.cause == CAUSE_LOST && run->workspace && scratch_exists(run->invocation))
         run_add_note(run, "what it had changed is kept: unitbox diff %s, then apply or discard", run->name);
     if (audit_exit(run, audit) < 0)
         run_add_note(run, "the audit has no exit entry: %s", failure_message());

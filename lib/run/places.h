@@ -8,3 +8,7 @@
 #define SCRATCH_UPPER "upper"
 #define SCRATCH_GIT_UPPER "git"
 #define SCRATCH_CACHE "cache-%zu"
+/* What the run is given in its home. An empty home is this folder; a persistent one has it as a layer
+ * between its upper one and what is stored. */
+#define SCRATCH_HOME "home"
+#define SCRATCH_HOME_UPPER "home-upper"

@@ -54,6 +54,7 @@ typedef struct Run {
     Strv parameters; /* NAME=VALUE */
     Strv read_only;
     Strv caches; /* their keys, in the policy's order */
+    char *home;  /* the key of its persistent home */
     bool nested_sandbox, detached, warm, paused;
     bool has_output;         /* it has ended, and left some in the journal */
     uint64_t started, ended; /* CLOCK_REALTIME; `ended` is NUMBER_UNKNOWN until then */

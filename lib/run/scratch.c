@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/lock.h"
+#include "base/text.h"
 #include "run/disk.h"
 
 #define SMALLEST (16 * MIB)
@@ -37,7 +38,9 @@ int scratch_choose_size(uint64_t wanted, bool kept, uint64_t *ret) {
 static const Schema trailer_schema =
     SCHEMA(ScratchTrailer, FIELD(ScratchTrailer, record, REQUIRED), FIELD(ScratchTrailer, hide, REQUIRED),
            FIELD(ScratchTrailer, git_folder, OPTIONAL), FIELD(ScratchTrailer, snapshots, OPTIONAL),
-           FIELD(ScratchTrailer, owner, REQUIRED), FIELD(ScratchTrailer, since_usec, REQUIRED));
+           FIELD(ScratchTrailer, owner, REQUIRED), FIELD(ScratchTrailer, since_usec, REQUIRED),
+           FIELD(ScratchTrailer, discards_changes, OPTIONAL),
+           FIELD(ScratchTrailer, home_generation, OPTIONAL), FIELD(ScratchTrailer, home_max, OPTIONAL));
 
 int scratch_trailer_append(int image_fd, const ScratchTrailer *trailer) {
     AUTO_JSON json_t *body = must(json_object());
@@ -115,7 +118,8 @@ bool scratch_any_names_snapshot(const char *name) {
         CLEANUP(scratch_trailer_clear) ScratchTrailer trailer = {0};
 
         AUTO_CLOSE int fd = entry->d_name[0] == '.' ? -1 : open_image(entry->d_name, O_RDONLY);
-        if (fd >= 0 && scratch_trailer_read(fd, &trailer) >= 0 && strv_contains(&trailer.snapshots, name))
+        if (fd >= 0 && scratch_trailer_read(fd, &trailer) >= 0 &&
+            (strv_contains(&trailer.snapshots, name) || streq(trailer.home_generation ?: "", name)))
             return true;
     }
     return false;
@@ -179,4 +183,12 @@ int scratch_remove(const char *invocation) {
     if (unlink(path) < 0 && errno != ENOENT)
         return fail(errno, "cannot remove %s: %m", path);
     return 0;
+}
+
+bool scratch_layer_is_empty(int upper_fd) {
+    /* Room for "." and "..", which may come in any order, and for one more. */
+    char names[3 * sizeof(struct dirent64)] __attribute__((aligned(8)));
+    const ssize_t dots_size = 2 * 24;
+
+    return lseek(upper_fd, 0, SEEK_SET) == 0 && getdents64(upper_fd, names, sizeof(names)) == dots_size;
 }

@@ -2,8 +2,9 @@
 
 /* What the processes around a run's scratch space agree on.
  *
- * The scratch space is an ext4 file system in an image file. If the run's changes are kept, the image has a
- * name from just before the command starts until they are sealed, so no crash can take them. The file is then
+ * The scratch space is an ext4 file system in an image file. If the run's changes or its home are kept, the
+ * image has a name from just before the command starts until they are sealed, so no crash can take them. The
+ * file is then
  *
  *   the file system | a reserve of allocated blocks | the trailer, in JSON | the trailer's offset, 8 bytes
  *
@@ -30,6 +31,9 @@ typedef struct ScratchTrailer {
     Strv snapshots;   /* optional: the names of the workspace's and the git folder's */
     unsigned owner;   /* of the workspace */
     uint64_t since_usec;
+    bool discards_changes; /* optional: it has a name only for its home's sake */
+    char *home_generation; /* optional */
+    uint64_t home_max;     /* optional */
 } ScratchTrailer;
 
 int scratch_trailer_append(int image_fd, const ScratchTrailer *trailer);
@@ -38,6 +42,7 @@ int scratch_trailer_read(int image_fd, ScratchTrailer *ret);
 void scratch_trailer_clear(ScratchTrailer *trailer);
 
 bool scratch_exists(const char *invocation);
+/* That of a workspace, or a home's generation. */
 bool scratch_any_names_snapshot(const char *name);
 /* The room that it takes on the disk. */
 int scratch_measure(const char *invocation, uint64_t *ret);
@@ -48,6 +53,9 @@ int scratch_lock(const char *invocation);
 void scratch_release_reserve(const char *invocation);
 /* That there is none is no error. The kernel frees the blocks when the image is unmounted. */
 int scratch_remove(const char *invocation);
+
+/* Whether the run has written nothing to an upper layer, which is open for reading. */
+bool scratch_layer_is_empty(int upper_fd);
 
 /* Smaller than `wanted` if the host's disk could not take that much, and a copy as well if changes are
  * `kept`.

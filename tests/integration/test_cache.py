@@ -1,5 +1,6 @@
 """[Cache] and `unitbox cache`."""
 
+import fcntl
 import json
 import os
 import signal
@@ -7,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from support import leftovers
 from support.machine import output, wait_until
 from support.packages import make_wheel
 from support.server import Response
@@ -60,6 +62,32 @@ def test_reads_and_writes_are_audited(cache):
     assert cache.run("cat a a d/b empty; ./tool; mv moved new; cat new; rm gone") == "1\n" * 4
     assert cache.audited("cache-read") == ["a", "d/b", "empty", "tool", "new"]
     assert cache.audited("cache-write") == ["gone", "moved", "new"]
+
+
+def test_renamed_folders_and_a_cache_as_the_last_release_stored_it(cache):
+    cache.run("mkdir d; echo 1 >d/a; touch gone")
+    cache.run("mv d e; rm gone")
+    wait_until(lambda: not leftovers.units())
+    (folder,) = CACHES.iterdir()
+    for path in [*folder.glob("*.state"), *folder.glob("*.stale")]:
+        path.unlink()
+    assert json.loads(cache.unitbox("cache", "list", "--json").stdout)[0]["files"] == 1
+    for name in "bc":
+        cache.run(f"touch e/{name}")
+    assert cache.run("ls . e; cat e/a").split() == [".:", "e", "e:", "a", "b", "c", "1"]
+    assert json.loads(cache.unitbox("cache", "list", "--json").stdout)[0]["files"] == 3
+
+
+def test_a_run_that_wrote_nothing_waits_for_no_writer(cache):
+    cache.run("echo 1 >a")
+    (folder,) = CACHES.iterdir()
+    lock = os.open(folder, os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    try:
+        reader = cache.start("true", "cat a")
+        assert reader.communicate("\n", timeout=30)[0] == "1\n"
+    finally:
+        os.close(lock)
 
 
 def test_only_a_writer_that_succeeds_publishes(cache):

@@ -54,18 +54,11 @@ static int make_overlay(View *view, const char *name, int snapshot_fd, const Age
     }
 
     AUTO_CLOSE int upper = lower < 0 ? lower : layer_make_upper(view, name, &folder, agent);
-    return upper < 0 ? upper : layer_mount(view, upper, &lower, 1);
-}
-
-/* Made as mount points they would be root's, and the run could put nothing else in ~/.cache. */
-static int make_folders_in_home(View *view, const char *path, const Agent *agent) {
-    AUTO_FREE char *folder = xasprintf("home%s", path + strlen(AGENT_HOME));
-
-    int r = mkdir_parents(view->scratch_fd, folder, 0755);
-    for (char *slash; r >= 0 && (slash = strrchr(folder, '/')); *slash = 0)
-        if (fchownat(view->scratch_fd, folder, agent->uid, agent->gid, AT_SYMLINK_NOFOLLOW) < 0)
-            return fail(errno, "cannot create %s: %m", path);
-    return r;
+    if (upper < 0)
+        return upper;
+    int overlay = layer_mount(view, upper, &lower, 1);
+    fd_list_add(&view->stage->layers.cache_upper_fds, take_fd(&upper));
+    return overlay;
 }
 
 /* The helper answers each open. The supervisor holds the group too, and what is needed to publish. */
@@ -99,10 +92,7 @@ static int add_cache(View *view, size_t index, const Agent *agent) {
     if (group < 0)
         return group;
 
-    int r = path_is_within(path, AGENT_HOME) ? make_folders_in_home(view, path, agent) : 0;
-    if (r < 0)
-        return r;
-    r = hand_over(stage, index, path, &snapshot, &group);
+    int r = hand_over(stage, index, path, &snapshot, &group);
     if (r < 0)
         return r;
     return view_add(view, take_fd(&overlay), path);

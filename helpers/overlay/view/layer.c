@@ -174,6 +174,10 @@ int layer_mount(View *view, int upper_fd, const int *lower_fds, size_t count) {
     return mount_overlay(view, upper_fd, lower_fds, count, false);
 }
 
+int layer_mount_durable(View *view, int upper_fd, const int *lower_fds, size_t count) {
+    return mount_overlay(view, upper_fd, lower_fds, count, true);
+}
+
 int layer_mount_workspace(View *view, int upper_fd, const int *lower_fds, size_t count) {
     return mount_overlay(view, upper_fd, lower_fds, count, stage_keeps_changes(view->stage));
 }

@@ -29,7 +29,9 @@ int layer_bind_groupless(View *view, int folder_fd);
 
 /* The top lower layer comes first, and negative ones are left out. Without an upper layer it is read-only. */
 int layer_mount(View *view, int upper_fd, const int *lower_fds, size_t count);
-/* The same, but an fsync in it reaches the disk if the run's changes are kept. */
+/* The same, but an fsync in it reaches the disk. */
+int layer_mount_durable(View *view, int upper_fd, const int *lower_fds, size_t count);
+/* Durable if the run's changes are kept. */
 int layer_mount_workspace(View *view, int upper_fd, const int *lower_fds, size_t count);
 
 /* For a pooled sandbox, so that its claim finds them made. A folder takes ext4 ten times as long as a rename.

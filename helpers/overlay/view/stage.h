@@ -17,6 +17,7 @@ typedef struct Stage {
     Layers layers;
     Strv hidden;    /* the patterns of Hide=, and those of `layers` */
     Strv snapshots; /* their names */
+    char *home_generation;
 } Stage;
 
 static inline bool stage_keeps_changes(const Stage *stage) {

@@ -87,10 +87,10 @@ int view_init(View *view, Stage *stage, int scratch_mount_fd) {
 }
 
 static int add_home(View *view, const Agent *agent) {
-    if (mkdirat(view->scratch_fd, "home", 0700) < 0 ||
-        fchownat(view->scratch_fd, "home", agent->uid, agent->gid, 0) < 0)
+    if (mkdirat(view->scratch_fd, SCRATCH_HOME, 0700) < 0 ||
+        fchownat(view->scratch_fd, SCRATCH_HOME, agent->uid, agent->gid, 0) < 0)
         return fail(errno, "cannot create the home: %m");
-    return view_add(view, mount_clone(view->scratch_fd, "home", false, MOUNT_PLAIN), AGENT_HOME);
+    return view_add(view, mount_clone(view->scratch_fd, SCRATCH_HOME, false, MOUNT_PLAIN), AGENT_HOME);
 }
 
 /* The run's own cgroup and no other, so that runtimes size their heaps and pools to its limits. They look for
@@ -145,5 +145,8 @@ int view_add_callers(View *view, const Agent *agent) {
     r = view_add_ssh(view);
     if (r < 0)
         return r;
-    return view_add_caches(view, agent);
+    r = view_add_caches(view, agent);
+    if (r < 0)
+        return r;
+    return view_finish_home(view, agent);
 }

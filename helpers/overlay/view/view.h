@@ -67,6 +67,8 @@ int view_add_workspace(View *view, const Agent *agent);
 int view_add_git_settings(View *view, int workspace_fd);
 int view_add_ssh(View *view);
 int view_add_caches(View *view, const Agent *agent);
+/* After all that is put in SCRATCH_HOME or mounted in the home. */
+int view_finish_home(View *view, const Agent *agent);
 /* The host's /usr. It waits for the agent's user only if that may write there. */
 int view_add_usr(View *view, const Agent *writer);
 /* An overlay of a host's folder in which the agent may write. Returns its descriptor. */

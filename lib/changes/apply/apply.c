@@ -259,7 +259,7 @@ static void choose_times(Apply *apply) {
         Step *step = &apply->review->steps[order[i]];
 
         time += i > 0 && entries[order[i]].new.mtime > entries[order[i - 1]].new.mtime;
-        step->mtime = changes_are_verbatim(apply->changes) ? entries[order[i]].new.mtime : time;
+        step->mtime = time;
         /* Nothing that the run built has the host's part of a merge. */
         if (step->merged.bytes)
             step->mtime += apply->count;
@@ -324,7 +324,7 @@ int changes_apply(Review *review, const ApplyOptions *options) {
 
     choose_times(&apply);
 
-    int r = changes_are_verbatim(changes) ? 0 : spare_repositories(&apply);
+    int r = spare_repositories(&apply);
     if (r < 0)
         return r;
     r = first_half(&apply);

@@ -66,7 +66,7 @@ static int copy_range(Copier *copier, int from_fd, int to_fd, off_t offset, off_
     return 0;
 }
 
-static int copy_data(Copier *copier, int from_fd, int to_fd, const struct stat *st) {
+int copy_data(Copier *copier, int from_fd, int to_fd, const struct stat *st) {
     if (st->st_size == 0)
         return 0;
     if (!copier->cannot_share) {

@@ -12,6 +12,9 @@ typedef struct Copier {
     int (*advance)(struct Copier *copier, size_t bytes);
 } Copier;
 
+/* Fills an empty file from one that holds still. Holes stay holes. */
+int copy_data(Copier *copier, int from_fd, int to_fd, const struct stat *st);
+
 /* Fills an empty file with what another held at one moment, and updates `st`, that one's state, to the
  * moment. Returns 1 if a later change is sure to give it a new state, else 0. -EBUSY if it never holds still.
  */

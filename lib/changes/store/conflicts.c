@@ -45,7 +45,7 @@ static int mark_tree(int upper_fd, Changes *changes, uint32_t tree) {
 }
 
 int conflicts_mark(const SealRequest *request, Changes *changes) {
-    for (uint32_t tree = 0; !request->verbatim && tree < changes->header.n_trees; tree++) {
+    for (uint32_t tree = 0; tree < changes->header.n_trees; tree++) {
         int r = mark_tree(request->trees[tree].upper_fd, changes, tree);
         if (r < 0)
             return r;

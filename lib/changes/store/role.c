@@ -101,7 +101,7 @@ void changes_assign_roles(Changes *changes) {
         uint32_t repository = parent == NO_ENTRY ? NO_ENTRY : changes->repositories[parent];
         Role role;
 
-        if (i == 0 || changes_are_verbatim(changes))
+        if (i == 0)
             role = ROLE_FILE;
         else if (parent == NO_ENTRY)
             role = ROLE_REPOSITORY;

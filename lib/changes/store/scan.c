@@ -53,6 +53,7 @@ typedef struct Folder {
     char *path, *below_path;
     int upper_fd, old_fd, below_fd; /* -1 if there is none; below_fd also if it is old_fd */
     bool in_place;                  /* "below" is "old" */
+    bool all_agents;                /* as in the request */
     bool denied;                    /* the caller may not look into one of them */
 } Folder;
 
@@ -153,7 +154,7 @@ static int read_layer_marks(Scan *scan, const Folder *folder) {
 static bool is_closed_to_owner(const Folder *folder, int fd, const char *name) {
     struct stat root, st;
 
-    return fd >= 0 &&
+    return fd >= 0 && !folder->all_agents &&
            (fstat(folder->tree->host_fd, &root) < 0 ||
             fstatat(fd, name, &st, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW) < 0 ||
             !access_is_granted(&root, fd, name, &st, S_ISDIR(st.st_mode) ? S_IROTH | S_IXOTH : S_IROTH));
@@ -221,7 +222,8 @@ static int read_new_state(const Folder *folder, const char *name, Entry *entry) 
         entry->flags |= ENTRY_IN_LAYER;
         if (!S_ISCHR(st.st_mode) || st.st_rdev != 0)
             entry->new = file_state(&st);
-        if (S_ISREG(st.st_mode) && !access_is_granted(&folder->agent, folder->upper_fd, name, &st, S_IROTH))
+        if (S_ISREG(st.st_mode) && !folder->all_agents &&
+            !access_is_granted(&folder->agent, folder->upper_fd, name, &st, S_IROTH))
             entry->flags |= ENTRY_PRIVATE | ENTRY_HIDDEN;
         return 0;
     }
@@ -313,6 +315,7 @@ static int scan_folder(Scan *scan, uint32_t index) {
         .index = index,
         .tree = &scan->request->trees[entry_tree(changes, index)],
         .caller = scan->request->caller,
+        .all_agents = scan->request->all_agents,
         .prefix = hide_prefix(entry_tree(changes, index)),
         .path = entry_path(changes, index),
         .upper_fd = -1,
@@ -414,4 +417,29 @@ int changes_scan(const SealRequest *request, Changes *changes) {
     for (uint32_t i = (uint32_t)changes->header.n_entries; i-- > changes->header.n_trees;)
         spare_hidden(&scan, i);
     return 0;
+}
+
+static int compare_inodes(const void *a, const void *b, void *context) {
+    const Entry *entries = context;
+    uint32_t i = *(const uint32_t *)a, j = *(const uint32_t *)b;
+
+    if (entries[i].new.inode != entries[j].new.inode)
+        return entries[i].new.inode < entries[j].new.inode ? -1 : 1;
+    return i < j ? -1 : 1;
+}
+
+void changes_find_hard_links(Changes *changes) {
+    Entry *entries = changes->entries;
+    AUTO_FREE uint32_t *linked = NULL;
+    size_t count = 0;
+
+    for (uint32_t i = 0; i < changes->header.n_entries; i++)
+        if ((entries[i].flags & ENTRY_IN_LAYER) && !S_ISDIR(entries[i].new.mode) && entries[i].new.links > 1)
+            *ARRAY_APPEND(linked, count) = i;
+    if (count > 0)
+        qsort_r(linked, count, sizeof(*linked), compare_inodes, entries);
+    for (size_t i = 0; i < count; i++) {
+        bool follows = i > 0 && entries[linked[i - 1]].new.inode == entries[linked[i]].new.inode;
+        entries[linked[i]].first_link = follows ? entries[linked[i - 1]].first_link : linked[i];
+    }
 }

@@ -15,32 +15,6 @@
 
 #define SMALL_STORE (16 * MIB)
 
-static int compare_inodes(const void *a, const void *b, void *context) {
-    const Entry *entries = context;
-    uint32_t i = *(const uint32_t *)a, j = *(const uint32_t *)b;
-
-    if (entries[i].new.inode != entries[j].new.inode)
-        return entries[i].new.inode < entries[j].new.inode ? -1 : 1;
-    return i < j ? -1 : 1;
-}
-
-/* Hard links share their contents, so a file is stored once however many names it has. */
-static void find_hard_links(Changes *changes) {
-    Entry *entries = changes->entries;
-    AUTO_FREE uint32_t *linked = NULL;
-    size_t count = 0;
-
-    for (uint32_t i = 0; i < changes->header.n_entries; i++)
-        if ((entries[i].flags & ENTRY_IN_LAYER) && !S_ISDIR(entries[i].new.mode) && entries[i].new.links > 1)
-            *ARRAY_APPEND(linked, count) = i;
-    if (count > 0)
-        qsort_r(linked, count, sizeof(*linked), compare_inodes, entries);
-    for (size_t i = 0; i < count; i++) {
-        bool follows = i > 0 && entries[linked[i - 1]].new.inode == entries[linked[i]].new.inode;
-        entries[linked[i]].first_link = follows ? entries[linked[i - 1]].first_link : linked[i];
-    }
-}
-
 static int pack_children(const SealRequest *request, const Earlier *earlier, Changes *changes,
                          Appender *appender, uint32_t index) {
     const Entry *folder = &changes->entries[index];
@@ -90,7 +64,7 @@ static int pack_layers(const SealRequest *request, const Earlier *earlier, Chang
                        Appender *appender) {
     int r = 0;
 
-    find_hard_links(changes);
+    changes_find_hard_links(changes);
     for (uint32_t i = 0; r >= 0 && i < changes->header.n_entries; i++)
         if (changes->entries[i].n_children > 0 && S_ISDIR(changes->entries[i].new.mode) &&
             (changes->entries[i].flags & ENTRY_IN_LAYER))
@@ -134,7 +108,6 @@ static int list_changes(const SealRequest *request, Earlier *earlier, Changes *c
     int r = changes_scan(request, changes);
     if (r < 0)
         return r;
-    changes->entries[0].flags |= request->verbatim ? ENTRY_VERBATIM : 0;
     changes->entries[0].flags |=
         request->is_capture && request->trees[0].base_fd <= 0 ? ENTRY_NO_SNAPSHOT : 0;
     r = earlier_open(request, earlier);
@@ -184,7 +157,7 @@ static int seal_job(const void *context, json_t *result) {
         return r;
     if (request->follows_review && !is_worth_storing(request, changes))
         return SEAL_NOTHING;
-    r = request->verbatim ? 0 : base_pack(request, &earlier, changes, &appender);
+    r = base_pack(request, &earlier, changes, &appender);
     if (r < 0)
         return r;
     r = finish_store(request, changes, &appender);

@@ -31,7 +31,7 @@ typedef struct SealRequest {
     const Caller *caller;  /* the store says nothing of the host's files that this user could not find out */
     int store_fd;          /* positioned at its end */
     uint64_t floor;        /* the room to leave on its disk, unless the store is small */
-    bool verbatim;         /* not a workspace: every entry is a plain file, and nothing is merged */
+    bool all_agents;       /* for a scan of a cache or a home: no file is closed to the agent for good */
     bool is_capture;       /* of a live run, so it is stored even if nothing waits */
     uint64_t earlier[SEAL_EARLIER_MAX]; /* the positions of stores in the file, to share contents with */
     size_t n_earlier;

@@ -63,7 +63,6 @@ enum {
     ENTRY_HAS_BASE = 1 << 10,  /* the store has its contents as they were at the start */
     ENTRY_BASE_UNKNOWN = 1 << 11, /* the run began on another version than its snapshot's */
     ENTRY_IGNORED = 1 << 12,      /* by the host's git */
-    ENTRY_VERBATIM = 1 << 13,     /* on the root of a cache, where every entry is a plain file */
     ENTRY_REBASED = 1 << 14,      /* `old` is what an apply gave the host while the run was alive */
     ENTRY_CARRIED = 1 << 15,      /* unchanged since then, and still the snapshot's file at `source` */
     ENTRY_NO_SNAPSHOT = 1 << 16,  /* on the root of a capture: the run sees the host's folder itself */
@@ -120,10 +119,6 @@ int changes_save_progress(int fd, const StoreHeader *header, const uint8_t *appl
 
 /* Writes the entries again, before the store is in use. */
 int changes_save_entries(const Changes *changes);
-
-static inline bool changes_are_verbatim(const Changes *changes) {
-    return changes->entries[0].flags & ENTRY_VERBATIM;
-}
 
 static inline bool changes_any(const ChangesSummary *summary) {
     return changes_total(summary) > 0;
