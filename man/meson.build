@@ -11,6 +11,7 @@ pages = {
     'files.md': ['unitbox.files.7', 'kept changes, base images and caches'],
     'home.md': ['unitbox.home.7', 'a home that lasts from run to run'],
     'workspaces.md': ['unitbox.workspaces.7', 'snapshots, hidden files and git in a run'],
+    'own-files.md': ['unitbox.own-files.7', 'the files and programs of the caller that a run gets'],
     'sandboxes.md': ['unitbox.sandboxes.7', 'exec, attach, logs, cp, pause and publish'],
     'paths.md': ['unitbox.paths.7', 'which links and folders a path may pass'],
     'network.md': ['unitbox.network.7', 'what a run may reach'],

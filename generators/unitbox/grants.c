@@ -198,7 +198,12 @@ static void print_files(const Policy *policy, const json_t *section) {
     say("Sees %s, %s, and an empty home.", files->base ?: "the host's /usr",
         files->writable_base ? "as a writable copy" : "read-only");
     say("Changes to its workspace %s.", fates[files->changes]);
-    say_phrases(section, (const Phrase[]){{"ReadOnly", "May also read "}, {"Hide", "Cannot read "}, {NULL}});
+    say_phrases(section, (const Phrase[]){{"ReadOnly", "May also read "},
+                                          {"Import", "Gets a copy of the caller's "},
+                                          {"Programs", "May run the caller's "},
+                                          {"Templates", "Gets the files in "},
+                                          {"Hide", "Cannot read "},
+                                          {NULL}});
     if (policy->filesystem.persistent_home)
         say("Keeps its home, of up to %s, for later runs of the same caller, tenant and workspace.",
             format_size(filesystem_home_max(&policy->filesystem)).text);

@@ -169,7 +169,7 @@ static int read_claim(Stage *stage, Message *message) {
         if (r < 0)
             return r;
     }
-    return view_paths_receive(claim->read_only_fd, stage->policy->filesystem.read_only.count, &stage->paths);
+    return view_paths_receive(claim->read_only_fd, &stage->paths);
 }
 
 static int take_claim(Setup *setup) {

@@ -99,6 +99,8 @@ int files_finish(Supervisor *supervisor) {
         scratch_remove(run->invocation);
         return 0;
     }
+    STRV_FOREACH (note, &supervisor->layers.notes)
+        run_add_note(run, "%s", note);
     if (supervisor->layers.hidden_note)
         run_add_note(run, "%s", supervisor->layers.hidden_note);
     if (supervisor->layers.git_refusal)

@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/quantity.h"
+#include "base/text.h"
 #include "run/record.h"
 #include "supervisor.h"
 
@@ -24,11 +25,31 @@ static int audit_start(const Supervisor *supervisor) {
                       run->workspace ? ", in " : "", run->workspace ?: "");
 }
 
+static int audit_callers_files(const Supervisor *supervisor, const char *action, const Strv *paths) {
+    Formatted caller = format_number(supervisor->run->caller.uid);
+
+    STRV_FOREACH (path, paths) {
+        int r = audit_emit(supervisor->audit, AUDIT_ACCESS,
+                           AUDIT_FIELDS({"CALLER", caller.text}, {"ACTION", action}, {"DETAIL", path}),
+                           "The run %s %s of user %s",
+                           streq(action, "import") ? "gets a copy of" : "may read", path, caller.text);
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
 static int begin_audit(Supervisor *supervisor) {
     int r = run_open_audit(supervisor->run, "supervisor", &supervisor->audit);
     if (r < 0)
         return r;
-    return audit_start(supervisor);
+    r = audit_start(supervisor);
+    if (r < 0)
+        return r;
+    r = audit_callers_files(supervisor, "show", &supervisor->run->shown);
+    if (r < 0)
+        return r;
+    return audit_callers_files(supervisor, "import", &supervisor->run->imported);
 }
 
 static int take_claim(Supervisor *supervisor, Message *message) {

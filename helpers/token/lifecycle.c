@@ -367,13 +367,16 @@ static void retire(Lifecycle *lifecycle, HeldToken *held, uint64_t give_up_at) {
 }
 
 /* As long as the token, so that the proxy can put one in place of the other without moving a byte. */
-static char *make_placeholder(size_t length) {
+static char *make_placeholder(size_t length, const char *suffix) {
     static const char prefix[] = "unitbox-", digits[] = ASCII_LETTERS ASCII_DIGITS;
     char *placeholder = xcalloc(length + 1, 1);
 
     arc4random_buf(placeholder, length);
     for (size_t i = 0; i < length; i++)
         placeholder[i] = digits[(uint8_t)placeholder[i] % strlen(digits)];
+    /* Enough of it stays random to tell it from another credential's. */
+    if (suffix && length >= 2 * strlen(prefix) + strlen(suffix))
+        memcpy(placeholder + length - strlen(suffix), suffix, strlen(suffix) + 1);
     return length >= 3 * strlen(prefix) ? memcpy(placeholder, prefix, sizeof(prefix) - 1) : placeholder;
 }
 
@@ -418,7 +421,7 @@ static void publish(Lifecycle *lifecycle) {
 
     pthread_mutex_lock(&shared->lock);
     if (!lifecycle->placeholder) {
-        lifecycle->placeholder = make_placeholder(strlen(held->token.text));
+        lifecycle->placeholder = make_placeholder(strlen(held->token.text), credential->placeholder_suffix);
         set_variables(lifecycle, shared->environment);
         shared->n_ready++;
     }

@@ -1,4 +1,4 @@
 lib_sources += files(
-    'alloc.c', 'fail.c', 'file.c', 'json.c', 'lock.c', 'privileges.c', 'process.c', 'quantity.c', 'resolve.c',
+    'alloc.c', 'executable.c', 'fail.c', 'file.c', 'json.c', 'lock.c', 'privileges.c', 'process.c', 'quantity.c', 'resolve.c',
     'sha256.c', 'strv.c', 'text.c', 'user.c', 'worker.c',
 )

@@ -59,8 +59,11 @@ const Schema stage_claim_schema =
            FIELD(StageClaim, new_limits, REQUIRED), FIELD(StageClaim, cache_fd, OPTIONAL),
            FIELD(StageClaim, progress_fd, OPTIONAL), FIELD(StageClaim, ssh_fd, OPTIONAL));
 
-const Schema host_paths_schema =
-    SCHEMA(HostPaths, FIELD(HostPaths, paths, REQUIRED), FIELD(HostPaths, fds, REQUIRED));
+const Schema host_path_schema =
+    SCHEMA(HostPath, FIELD(HostPath, use, REQUIRED), FIELD(HostPath, named, REQUIRED),
+           FIELD(HostPath, path, REQUIRED), FIELD(HostPath, fd, OPTIONAL), FIELD(HostPath, in_home, OPTIONAL),
+           FIELD(HostPath, as_owner, REQUIRED), FIELD(HostPath, optional, REQUIRED),
+           FIELD(HostPath, is_last, REQUIRED));
 
 const Schema claim_schema =
     SCHEMA(Claim, FIELD(Claim, publishes, REQUIRED), FIELD(Claim, idle_max_usec, REQUIRED),
@@ -77,12 +80,12 @@ const Schema layers_schema = SCHEMA(
     Layers, FIELD(Layers, workspace_fd, OPTIONAL), FIELD(Layers, upper_fd, OPTIONAL),
     FIELD(Layers, git_fd, OPTIONAL), FIELD(Layers, git_folder, OPTIONAL), FIELD(Layers, base_fd, OPTIONAL),
     FIELD(Layers, git_base_fd, OPTIONAL), FIELD(Layers, held_fd, OPTIONAL), FIELD(Layers, hidden, OPTIONAL),
-    FIELD(Layers, hidden_note, OPTIONAL), FIELD(Layers, git_refusal, OPTIONAL),
-    FIELD(Layers, since_usec, REQUIRED), FIELD(Layers, cache_fds, REQUIRED),
-    FIELD(Layers, reads_fds, REQUIRED), FIELD(Layers, fanotify_fds, REQUIRED),
-    FIELD(Layers, cache_upper_fds, REQUIRED), FIELD(Layers, home_fd, OPTIONAL),
-    FIELD(Layers, home_upper_fd, OPTIONAL), FIELD(Layers, home_files, REQUIRED),
-    FIELD(Layers, home_bytes, REQUIRED));
+    FIELD(Layers, hidden_note, OPTIONAL), FIELD(Layers, notes, OPTIONAL),
+    FIELD(Layers, git_refusal, OPTIONAL), FIELD(Layers, since_usec, REQUIRED),
+    FIELD(Layers, cache_fds, REQUIRED), FIELD(Layers, reads_fds, REQUIRED),
+    FIELD(Layers, fanotify_fds, REQUIRED), FIELD(Layers, cache_upper_fds, REQUIRED),
+    FIELD(Layers, home_fd, OPTIONAL), FIELD(Layers, home_upper_fd, OPTIONAL),
+    FIELD(Layers, home_files, REQUIRED), FIELD(Layers, home_bytes, REQUIRED));
 
 const Schema spawned_schema = SCHEMA(Spawned, FIELD(Spawned, id, REQUIRED), FIELD(Spawned, pid, REQUIRED),
                                      FIELD(Spawned, pid_fd, REQUIRED), FIELD(Spawned, terminal_fd, OPTIONAL));
@@ -266,7 +269,7 @@ const Schema *const message_schemas[] = {&publish_setup_schema,
                                          &secrets_schema,
                                          &command_schema,
                                          &stage_claim_schema,
-                                         &host_paths_schema,
+                                         &host_path_schema,
                                          &claim_schema,
                                          &layers_schema,
                                          &spawned_schema,

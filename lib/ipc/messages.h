@@ -127,7 +127,7 @@ typedef struct StageClaim {
     int record_fd;
     int settings_fd;  /* the policy, with the caller's tenant and properties */
     int workspace_fd; /* optional */
-    int read_only_fd; /* optional: a channel with HostPaths */
+    int read_only_fd; /* optional: a channel with a HostPath each */
     bool new_limits;  /* a pooled sandbox has been given others */
     int ssh_fd;       /* optional: the SSH helper's channel */
     int cache_fd;     /* optional: the cache helper's channel */
@@ -135,12 +135,18 @@ typedef struct StageClaim {
 } StageClaim;
 MESSAGE(StageClaim, stage_claim)
 
-/* Some of the ReadOnly= paths, resolved, in the policy's order. */
-typedef struct HostPaths {
-    Strv paths;
-    FdList fds;
-} HostPaths;
-MESSAGE(HostPaths, host_paths)
+/* A ViewPath; see launch/view-paths.h. */
+typedef struct HostPath {
+    unsigned use;
+    char *named;
+    char *path;
+    int fd;        /* optional */
+    char *in_home; /* optional */
+    bool as_owner;
+    bool optional;
+    bool is_last;
+} HostPath;
+MESSAGE(HostPath, host_path)
 
 /* From the launcher to the supervisor. */
 typedef struct Claim {
@@ -174,6 +180,7 @@ typedef struct Layers {
     int git_base_fd;     /* optional: the git folder's */
     int held_fd;         /* optional: a socket in which the snapshots of ReadOnly= folders wait */
     Strv hidden;         /* optional: patterns for the secrets that were hidden, beside those of Hide= */
+    Strv notes;          /* optional: more lines for the caller */
     char *hidden_note;   /* optional: names them for the caller */
     char *git_folder;    /* optional */
     char *git_refusal;   /* optional: why the run goes without one */

@@ -16,6 +16,7 @@ static int describe_command(Launch *launch, Claim *claim) {
         environment_make(request, launch->policy, &launch->image.environment, launch->run->name);
     const char *folder = launch->run->workspace ?: launch->image.folder;
 
+    programs_add_variables(&launch->programs, &environment);
     int r = command_prepare(request, &environment, folder ?: AGENT_HOME, &claim->command, &claim->control_fd,
                             &launch->ends);
     if (request->streams == STREAMS_JOURNAL)
@@ -32,7 +33,7 @@ static int describe_view(Launch *launch, StageClaim *stage) {
     stage->settings_fd = policy_to_memfd(launch->policy, NULL);
     if (stage->settings_fd < 0)
         return stage->settings_fd;
-    return launch->paths.n_read_only > 0 ? channel_pair(&launch->paths_fd, &stage->read_only_fd) : 0;
+    return launch->paths.n_others > 0 ? channel_pair(&launch->paths_fd, &stage->read_only_fd) : 0;
 }
 
 static int describe_helpers(Launch *launch, Claim *claim) {

@@ -5,6 +5,7 @@
 
 #include "image/image.h"
 #include "launch/command.h"
+#include "launch/programs.h"
 #include "launch/request.h"
 #include "launch/view-paths.h"
 #include "plan/plan.h"
@@ -18,12 +19,13 @@ typedef struct Launch {
     char *trust_ca;
     ViewPaths paths;
     ImageConfig image;
+    Programs programs;
     Run *run;
 
     Manager manager;
     Plan plan;
     int supervisor_fd;
-    int paths_fd;      /* on which the ReadOnly= paths follow the claim */
+    int paths_fd;      /* on which the other paths follow the claim */
     bool needs_setgid; /* as in PlanInput */
     bool new_limits;   /* a pooled sandbox has been given this request's */
 

@@ -127,6 +127,19 @@ int paths_open_read_only(const char *path, const SecretList *secrets, ResolvedPa
     return r < 0 ? fail_context(r, "ReadOnly=") : 0;
 }
 
+int paths_open_callers(const char *path, const Caller *caller, const SecretList *secrets, ResolvedPath *ret) {
+    caller_enter(caller);
+    int r = path_resolve(path, ret);
+    caller_leave(caller);
+    if (r < 0)
+        return r;
+    if (!S_ISDIR(ret->st.st_mode) && !S_ISREG(ret->st.st_mode))
+        return fail(EPERM, "%s is a socket, pipe or device, which would be a way out", ret->path);
+    if (holds_home_of(&ret->st, caller->uid))
+        return fail(EPERM, "%s would show the whole home, with its keys and settings", path);
+    return check_resolved(ret->path, &ret->st, secrets);
+}
+
 int paths_open_base(const char *path, const SecretList *secrets, ResolvedPath *ret) {
     int r = path_resolve(path, ret);
     if (r < 0)

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/resolve.h"
+#include "base/user.h"
 #include "plan/plan.h"
 
 /* The folders of systemd's credential store, in the order of look-up. Ends with NULL. */
@@ -17,6 +18,9 @@ int paths_check_workspace(const char *real, const struct stat *st, uid_t caller,
 
 /* Resolves and checks a path of ReadOnly=, which may also name a file, or a part of the system. */
 int paths_open_read_only(const char *path, const SecretList *secrets, ResolvedPath *ret);
+
+/* The same with the caller's rights, and never the caller's whole home. */
+int paths_open_callers(const char *path, const Caller *caller, const SecretList *secrets, ResolvedPath *ret);
 
 /* And for a folder named by Base=. */
 int paths_open_base(const char *path, const SecretList *secrets, ResolvedPath *ret);

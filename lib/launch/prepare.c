@@ -7,6 +7,7 @@
 #include "base/sha256.h"
 #include "base/text.h"
 #include "launch/access.h"
+#include "launch/callers-files.h"
 #include "launch/environment.h"
 #include "launch/launch.h"
 #include "launch/layers.h"
@@ -55,7 +56,8 @@ static int describe_run(Launch *launch) {
     run->command = text_escape_bytes(command, strnlen(command, COMMAND_SHOWN_MAX));
     run->workspace = copy_or_null(launch->paths.workspace.path);
     STRV_FOREACH (path, &policy->filesystem.read_only)
-        strv_add(&run->read_only, path);
+        if (!path_in_callers_home(path))
+            strv_add(&run->read_only, path);
     run->nested_sandbox = policy->process.nested_sandbox;
     run->detached = streams_are_detached(request->streams);
     run->started = now_usec(CLOCK_REALTIME);
@@ -102,11 +104,13 @@ static int check_request(Launch *launch, const Run *earlier) {
     if (!request->pooled && (r = secrets_add_given(policy, &request->secrets, &launch->secrets)) < 0)
         return r;
     STRV_FOREACH (path, &policy->filesystem.read_only) {
-        ResolvedPath *resolved = ARRAY_APPEND(launch->paths.read_only, launch->paths.n_read_only);
+        CLEANUP(resolved_path_clear) ResolvedPath resolved = RESOLVED_PATH_INIT;
 
-        *resolved = RESOLVED_PATH_INIT;
-        if ((r = paths_open_read_only(path, &launch->secrets, resolved)) < 0)
+        if (path_in_callers_home(path))
+            continue;
+        if ((r = paths_open_read_only(path, &launch->secrets, &resolved)) < 0)
             return r;
+        view_paths_add(&launch->paths, PATH_READ_ONLY, path, &resolved);
     }
     return open_workspace(launch, earlier);
 }
@@ -126,6 +130,9 @@ int launch_prepare(Launch *launch, const RunRequest *request) {
     if (r >= 0 && request->continues)
         r = layers_find_earlier(request, launch->paths.workspace.path, &earlier);
     if (r < 0 || (r = check_request(launch, earlier)) < 0 || (r = describe_run(launch)) < 0)
+        return r;
+    r = request->pooled ? 0 : callers_files_open(launch);
+    if (r < 0)
         return r;
     return layers_prepare(launch, earlier);
 }
@@ -167,5 +174,6 @@ void launch_deinit(Launch *launch) {
     closep(&launch->paths_fd);
     view_paths_clear(&launch->paths);
     image_config_clear(&launch->image);
+    programs_clear(&launch->programs);
     caller_ends_clear(&launch->ends);
 }

@@ -18,7 +18,7 @@ typedef struct Form {
 } Form;
 
 #define MUTUAL_TLS "ClientCertificate ClientKey"
-#define SWAPPED MUTUAL_TLS " Header Parameter User Cookies HarmlessNames Settings RowsMax"
+#define SWAPPED MUTUAL_TLS " Header Parameter User PlaceholderSuffix Cookies HarmlessNames Settings RowsMax"
 #define OAUTH2_NEEDS "TokenURL Variable Allow"
 #define OAUTH2_TAKES                                                                                         \
     SWAPPED " Grant RevokeURL Scope ImpliedScope Audience Resource Lifetime KeyID Algorithm "                \

@@ -440,6 +440,7 @@ typedef enum Kind {
     X("HostKey", key_host_key, host_keys, WORDS, VERBATIM)                                                   \
     X("Lifetime", key_lifetime, lifetime, OTHER, SINGLE)                                                     \
     X("Variable", key_variable, variable, STRING, SINGLE)                                                    \
+    X("PlaceholderSuffix", key_name, placeholder_suffix, STRING, SINGLE)                                     \
     X("Cookies", key_boolean, cookies, OTHER, SINGLE)                                                        \
     X("HarmlessNames", key_harmless_names, harmless_names, WORDS, LIST)                                      \
     X("Header", key_header, header, STRING, SINGLE)                                                          \

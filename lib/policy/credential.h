@@ -48,7 +48,8 @@ typedef struct Credential {
     char *variable; /* where the agent finds the placeholder; may be NULL */
     char *header;   /* where the proxy swaps it; NULL if `parameter` says so instead */
     char *parameter, *user;
-    bool cookies;        /* whether they pass on its hosts */
+    bool cookies; /* whether they pass on its hosts */
+    char *placeholder_suffix;
     Strv harmless_names; /* headers and parameters that only look like keys */
     RuleList allow;
     Strv settings;     /* NAME=VALUE, for a database */

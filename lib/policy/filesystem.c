@@ -46,7 +46,8 @@ static int key_base(Policy *policy, const Setting *setting, void *field) {
     return r;
 }
 
-static int key_snapshot(Policy *policy, const Setting *setting, void *field) {
+/* A boolean that is on by default, in a field that says whether it is off. */
+static int key_unless(Policy *policy, const Setting *setting, void *field) {
     bool wanted = true;
 
     int r = *setting->value ? key_boolean(policy, setting, &wanted) : 0;
@@ -115,13 +116,62 @@ static int key_show(Policy *policy, const Setting *setting, void *field) {
     return add_patterns(field, setting->value);
 }
 
+const char *path_in_callers_home(const char *path) {
+    return text_after(path + (*path == '-'), "~/");
+}
+
+static int parse_callers_path(const Setting *setting, const char *word, char **ret) {
+    const char *rest = path_in_callers_home(word);
+    AUTO_FREE char *below = NULL;
+
+    if (!rest)
+        return fail(EINVAL, "'%s' is not in the caller's home: write ~/PATH, or -~/PATH if it may be missing",
+                    word);
+    int r = setting_path(setting, rest - 1, &below);
+    if (r < 0)
+        return r;
+    if (streq(below, "/"))
+        return fail(EINVAL, "'%s' is the whole home, with its keys; name something in it", word);
+    *ret = xasprintf("%s~%s", *word == '-' ? "-" : "", below);
+    return 0;
+}
+
+static int parse_any_path(const Setting *setting, const char *word, char **ret) {
+    if (path_in_callers_home(word))
+        return parse_callers_path(setting, word, ret);
+    return setting_path(setting, word, ret);
+}
+
+static int parse_program(const Setting *setting, const char *word, char **ret) {
+    if (!*word || !text_only(word, ASCII_LETTERS ASCII_DIGITS "-_.+"))
+        return fail(EINVAL, "'%s' is not a program's name; put blanks between several", word);
+    *ret = xstrdup(word);
+    return 0;
+}
+
+static int key_read_only(Policy *policy, const Setting *setting, void *field) {
+    return setting_add_paths(setting, parse_any_path, field);
+}
+
+static int key_import(Policy *policy, const Setting *setting, void *field) {
+    return setting_add_paths(setting, parse_callers_path, field);
+}
+
+static int key_programs(Policy *policy, const Setting *setting, void *field) {
+    return setting_add_paths(setting, parse_program, field);
+}
+
 static const Key keys[] = {
     {"Base", key_base, offsetof(FilesystemPolicy, base), .single = true, .lint = lint_path},
     {"WritableBase", key_boolean, offsetof(FilesystemPolicy, writable_base), .single = true},
-    {"Snapshot", key_snapshot, offsetof(FilesystemPolicy, no_snapshot), .single = true},
+    {"Snapshot", key_unless, offsetof(FilesystemPolicy, no_snapshot), .single = true},
     {"Hide", key_hide, offsetof(FilesystemPolicy, hide), .lint = lint_patterns},
     {"Show", key_show, offsetof(FilesystemPolicy, show), .lint = lint_patterns},
-    {"ReadOnly", key_paths, offsetof(FilesystemPolicy, read_only), .lint = lint_paths},
+    {"ReadOnly", key_read_only, offsetof(FilesystemPolicy, read_only), .lint = lint_paths},
+    {"Import", key_import, offsetof(FilesystemPolicy, imports), .lint = lint_paths},
+    {"Programs", key_programs, offsetof(FilesystemPolicy, programs)},
+    {"FindCommand", key_unless, offsetof(FilesystemPolicy, no_find_command), .single = true},
+    {"Templates", key_paths, offsetof(FilesystemPolicy, templates), .lint = lint_paths},
     {"Changes", key_changes, offsetof(FilesystemPolicy, changes), .single = true},
     {"Home", key_home, offsetof(FilesystemPolicy, persistent_home), .single = true},
     {"HomeMax", key_home_max, offsetof(FilesystemPolicy, home_max), .single = true},
@@ -139,6 +189,10 @@ static void describe(const Policy *policy, json_t *object) {
     describe_words(object, "Hide", &policy->filesystem.hide);
     describe_words(object, "Show", &policy->filesystem.show);
     describe_words(object, "ReadOnly", &policy->filesystem.read_only);
+    describe_words(object, "Import", &policy->filesystem.imports);
+    describe_words(object, "Programs", &policy->filesystem.programs);
+    describe_string(object, "FindCommand", policy->filesystem.no_find_command ? "no" : NULL);
+    describe_words(object, "Templates", &policy->filesystem.templates);
     describe_string(object, "Changes", changes_mode_name(policy->filesystem.changes));
     if (policy->filesystem.persistent_home) {
         describe_string(object, "Home", "persistent");
@@ -148,6 +202,9 @@ static void describe(const Policy *policy, json_t *object) {
 
 static void clear(Policy *policy) {
     strv_clear(&policy->filesystem.read_only);
+    strv_clear(&policy->filesystem.imports);
+    strv_clear(&policy->filesystem.programs);
+    strv_clear(&policy->filesystem.templates);
     strv_clear(&policy->filesystem.hide);
     strv_clear(&policy->filesystem.show);
     free(policy->filesystem.base);

@@ -239,7 +239,7 @@ static int check_path(const char *word, bool is_last) {
     if (!is_quoted(word) && joined)
         return fail(EINVAL, "'%s' is not one path: only blanks separate paths, and each keeps its place",
                     word);
-    if (!is_quoted(word) && (strchr(word, '*') || strchr("-+!%", word[0])))
+    if (!is_quoted(word) && (strchr(word, '*') || (strchr("-+!%", word[0]) && !path_in_callers_home(word))))
         return fail(EINVAL,
                     "'%s': a path takes no wildcard, prefix or specifier; quote it if that is its name",
                     word);

@@ -58,9 +58,8 @@ int setting_path(const Setting *setting, const char *path, char **ret) {
     return 0;
 }
 
-int key_paths(Policy *policy, const Setting *setting, void *field) {
+int setting_add_paths(const Setting *setting, PathParser parse, Strv *paths) {
     CLEANUP(strv_clear) Strv words = {0};
-    Strv *paths = field;
 
     if (!*setting->value)
         strv_clear(paths);
@@ -70,7 +69,7 @@ int key_paths(Policy *policy, const Setting *setting, void *field) {
 
     STRV_FOREACH (word, &words) {
         AUTO_FREE char *path = NULL;
-        if ((r = setting_path(setting, word, &path)) < 0)
+        if ((r = parse(setting, word, &path)) < 0)
             return r;
         if (strv_contains(paths, path))
             continue;
@@ -79,6 +78,10 @@ int key_paths(Policy *policy, const Setting *setting, void *field) {
         strv_take(paths, TAKE(path));
     }
     return 0;
+}
+
+int key_paths(Policy *policy, const Setting *setting, void *field) {
+    return setting_add_paths(setting, setting_path, field);
 }
 
 /* Else the caller would choose the host. */

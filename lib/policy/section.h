@@ -57,6 +57,10 @@ int key_ask(Policy *policy, const Setting *setting, void *field);      /* the se
 /* An absolute path without empty, "." or ".." components. */
 int setting_path(const Setting *setting, const char *path, char **ret);
 
+/* Adds the setting's words to a list without repeats, or clears that. */
+typedef int (*PathParser)(const Setting *setting, const char *word, char **ret);
+int setting_add_paths(const Setting *setting, PathParser parse, Strv *paths);
+
 /* For Section.describe. Each adds nothing for NULL or an empty list. */
 void describe_string(json_t *object, const char *key, const char *value);
 void describe_words(json_t *object, const char *key, const Strv *words);

@@ -34,12 +34,13 @@ static const Schema run_schema =
            NAMED_FIELD("caller", Run, caller.uid, REQUIRED), FIELD(Run, policy, REQUIRED),
            FIELD(Run, policy_hash, REQUIRED), FIELD(Run, tenant, NULLABLE), FIELD(Run, program, REQUIRED),
            FIELD(Run, command, REQUIRED), FIELD(Run, workspace, NULLABLE), FIELD(Run, base, OPTIONAL),
-           FIELD(Run, continues, OPTIONAL), FIELD(Run, read_only, OPTIONAL), FIELD(Run, caches, OPTIONAL),
-           FIELD(Run, home, OPTIONAL), FIELD(Run, nested_sandbox, REQUIRED), FIELD(Run, detached, REQUIRED),
-           FIELD(Run, warm, OPTIONAL), FIELD(Run, paused, OPTIONAL), FIELD(Run, has_output, OPTIONAL),
-           FIELD(Run, started, REQUIRED), FIELD(Run, ended, OPTIONAL), USAGE_FIELD(memory),
-           USAGE_FIELD(tasks), USAGE_FIELD(memory_peak), USAGE_FIELD(oom_kills), USAGE_FIELD(tasks_refused),
-           USAGE_FIELD(cpu_usec), FIELD(Run, parameters, OPTIONAL), FIELD(Run, notes, OPTIONAL));
+           FIELD(Run, continues, OPTIONAL), FIELD(Run, read_only, OPTIONAL), FIELD(Run, shown, OPTIONAL),
+           FIELD(Run, imported, OPTIONAL), FIELD(Run, caches, OPTIONAL), FIELD(Run, home, OPTIONAL),
+           FIELD(Run, nested_sandbox, REQUIRED), FIELD(Run, detached, REQUIRED), FIELD(Run, warm, OPTIONAL),
+           FIELD(Run, paused, OPTIONAL), FIELD(Run, has_output, OPTIONAL), FIELD(Run, started, REQUIRED),
+           FIELD(Run, ended, OPTIONAL), USAGE_FIELD(memory), USAGE_FIELD(tasks), USAGE_FIELD(memory_peak),
+           USAGE_FIELD(oom_kills), USAGE_FIELD(tasks_refused), USAGE_FIELD(cpu_usec),
+           FIELD(Run, parameters, OPTIONAL), FIELD(Run, notes, OPTIONAL));
 
 /* These two are required where they apply: with a cause, and for a caller other than root. */
 static const Schema outcome_schema =

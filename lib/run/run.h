@@ -53,8 +53,9 @@ typedef struct Run {
     char *workspace, *base, *continues;
     Strv parameters; /* NAME=VALUE */
     Strv read_only;
-    Strv caches; /* their keys, in the policy's order */
-    char *home;  /* the key of its persistent home */
+    Strv shown, imported; /* the files that were opened with the caller's rights */
+    Strv caches;          /* their keys, in the policy's order */
+    char *home;           /* the key of its persistent home */
     bool nested_sandbox, detached, warm, paused;
     bool has_output;         /* it has ended, and left some in the journal */
     uint64_t started, ended; /* CLOCK_REALTIME; `ended` is NUMBER_UNKNOWN until then */

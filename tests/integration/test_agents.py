@@ -164,10 +164,3 @@ def test_claude_code_works_in_tmux(unitbox, stage, serve, workspace, folder, run
     assert Sandbox(unitbox, workspace, run_name).changes() == {"greeting": "modified"}
     assert unitbox("apply", run_name).status == 0
     assert (workspace / "greeting").read_text() == "goodbye\nwent on 42\n"
-
-
-def test_agent_outside_usr_is_told_the_line_to_add(unitbox):
-    hidden = unitbox("run", "codex", "--version")
-    assert hidden.status == 127
-    assert "codex is /opt/npm/bin/codex on the host: add ReadOnly=/opt/npm to [Filesystem]" in hidden.stderr
-    assert unitbox("run", "-pReadOnly=/opt/npm", "/opt/npm/bin/codex", "--version").status == 0

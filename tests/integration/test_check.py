@@ -63,7 +63,7 @@ def test_program_that_the_run_cannot_see_is_explained(unitbox, folder):
     (folder / "shortcut").symlink_to("tool")
     environment = {"PATH": f"{folder}:/usr/bin"}
 
-    hidden = unitbox("run", "shortcut", env=environment)
+    hidden = unitbox("run", "-pFindCommand=no", "shortcut", env=environment)
     assert hidden.status == 127 and f"shortcut is {folder}/tool on the host" in hidden.stderr
     lines = re.findall(r"add (ReadOnly=\S+) to", hidden.stderr)
     assert lines == [f"ReadOnly={folder}/tool", f"ReadOnly={folder}/my-shell"]

@@ -11,14 +11,16 @@
 #include "mount/mount.h"
 
 typedef struct Showing {
-    bool masked;         /* Hide= holds in it */
-    const Agent *writer; /* or NULL */
+    bool masked;             /* Hide= holds in it */
+    const Agent *writer;     /* or NULL */
+    const ViewPath *callers; /* or NULL */
+    const Agent *agent;      /* with that */
 } Showing;
 
 /* A socket or pipe of the host's could be written through a plain read-only bind. An overlay prevents that
  * too, but keeps each name as it first found it, so it is the second choice. */
 static int make_live(View *view, int fd) {
-    int bind = layer_bind_groupless(view, fd);
+    int bind = layer_bind_groupless(view, fd, NULL);
     return bind >= 0 ? bind : layer_mount(view, -1, &fd, 1);
 }
 
@@ -40,7 +42,7 @@ static int make_masked(View *view, int fd, const char *path) {
         add_paths_below(&view->secrets, path, &mask.secrets);
         add_paths_below(&view->settings, path, &mask.settings);
     }
-    return mask_is_empty(&mask) ? make_live(view, fd) : layer_mount_masked(view, &mask);
+    return mask_is_empty(&mask) ? make_live(view, fd) : layer_mount_masked(view, &mask, NULL, true);
 }
 
 static int show_one(View *view, int fd, const char *path, Showing how) {
@@ -48,6 +50,8 @@ static int show_one(View *view, int fd, const char *path, Showing how) {
 
     if (fstat(fd, &st) < 0)
         return fail(errno, "cannot inspect %s: %m", path);
+    if (how.callers && (S_ISREG(st.st_mode) || S_ISDIR(st.st_mode)))
+        return view_add_callers_mount(view, how.callers, fd, path, how.agent);
     if (S_ISREG(st.st_mode))
         return view_add(view, mount_clone(fd, "", false, MOUNT_READ_ONLY), path);
     if (!S_ISDIR(st.st_mode))
@@ -78,14 +82,21 @@ static int show(View *view, int fd, const char *path, Showing how) {
     return 0;
 }
 
-static int show_read_only(View *view, const char *named, const ResolvedPath *resolved) {
-    AUTO_CLOSE int fd = path_reopen_here(resolved->fd, resolved->path);
+static int show_read_only(View *view, const ViewPath *path, const Agent *agent) {
+    static const Caller root;
+    const ResolvedPath *resolved = &path->resolved;
+    const bool is_callers = path->use != PATH_READ_ONLY;
+    const Caller *opener = is_callers ? &view->stage->run->caller : &root;
 
+    caller_enter(opener);
+    AUTO_CLOSE int fd = path_reopen_here(resolved->fd, resolved->path);
+    caller_leave(opener);
     if (fd < 0)
         return fd;
-    if (!streq(resolved->path, named))
-        view_add_link(view, named, resolved->path);
-    return show(view, fd, resolved->path, (Showing){.masked = true});
+    if (!streq(resolved->path, path->named))
+        view_add_link(view, path->named, resolved->path);
+    return show(view, fd, resolved->path,
+                (Showing){.masked = true, .callers = is_callers ? path : NULL, .agent = agent});
 }
 
 static void copy_links_into_usr(View *view) {
@@ -108,12 +119,17 @@ int view_add_usr(View *view, const Agent *writer) {
     return fd < 0 ? fd : show(view, fd, "/usr", (Showing){.writer = writer});
 }
 
-int view_add_read_only(View *view) {
-    for (size_t i = 0; i < view->stage->paths.n_read_only; i++) {
-        int r = show_read_only(view, view->stage->policy->filesystem.read_only.items[i],
-                               &view->stage->paths.read_only[i]);
+int view_add_read_only(View *view, const Agent *agent) {
+    const ViewPaths *paths = &view->stage->paths;
+
+    for (const ViewPath *path = paths->others; path < paths->others + paths->n_others; path++) {
+        if (path->use == PATH_LINK)
+            view_add_link(view, path->named, path->resolved.path);
+        if (path->use != PATH_READ_ONLY && path->use != PATH_CALLERS_READ_ONLY && path->use != PATH_PROGRAM)
+            continue;
+        int r = show_read_only(view, path, agent);
         if (r < 0)
-            return fail_context(r, "ReadOnly=");
+            return fail_context(r, path->use == PATH_PROGRAM ? "the caller's program" : "ReadOnly=");
     }
     return 0;
 }

@@ -3,6 +3,7 @@
 
 #include <linux/magic.h>
 #include <sched.h>
+#include <sys/fsuid.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
@@ -16,13 +17,26 @@
 
 #define IN_ROOT (RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS)
 
-static int open_point(int root_fd, const char *path, mode_t type, const char *link);
+/* In a mount without groups, root's capabilities do not count, so only its owner gets through a closed
+ * folder. */
+static int open_in_view(const View *view, const char *path, int flags) {
+    int fd = open_resolved(view->root_fd, path, flags, IN_ROOT);
+    if (fd != -EACCES || view->owners_fd <= 0)
+        return fd;
 
-static int create_point(int root_fd, const char *path, mode_t type, const char *link) {
+    setfsuid(view->owner);
+    fd = open_resolved(view->root_fd, path, flags, IN_ROOT);
+    setfsuid(0);
+    return fd;
+}
+
+static int open_point(const View *view, const char *path, mode_t type, const char *link);
+
+static int create_point(const View *view, const char *path, mode_t type, const char *link) {
     const char *name = strrchr(path, '/') + 1;
     AUTO_FREE char *above = xstrndup(path, name > path + 1 ? (size_t)(name - path - 1) : 1);
 
-    AUTO_CLOSE int folder = open_point(root_fd, above, S_IFDIR, NULL);
+    AUTO_CLOSE int folder = open_point(view, above, S_IFDIR, NULL);
     if (folder < 0)
         return folder;
 
@@ -33,22 +47,22 @@ static int create_point(int root_fd, const char *path, mode_t type, const char *
 }
 
 /* Opens a path in the view, creating it if need be. No link can lead out of the view on the way. */
-static int open_point(int root_fd, const char *path, mode_t type, const char *link) {
+static int open_point(const View *view, const char *path, mode_t type, const char *link) {
     int flags = O_PATH | (link ? O_NOFOLLOW : 0);
 
-    int r = open_resolved(root_fd, path, flags, IN_ROOT);
-    if (r != -ENOENT || (r = create_point(root_fd, path, type, link)) < 0)
+    int r = open_in_view(view, path, flags);
+    if (r != -ENOENT || (r = create_point(view, path, type, link)) < 0)
         return r;
-    return open_resolved(root_fd, path, flags, IN_ROOT);
+    return open_in_view(view, path, flags);
 }
 
-static int place(int root_fd, const Part *part) {
+static int place(const View *view, const Part *part) {
     struct stat st = {0};
 
     if (!part->link && fstat(part->mount_fd, &st) < 0)
         return fail(errno, "cannot inspect %s: %m", part->path);
 
-    AUTO_CLOSE int point = open_point(root_fd, part->path, st.st_mode & S_IFMT, part->link);
+    AUTO_CLOSE int point = open_point(view, part->path, st.st_mode & S_IFMT, part->link);
     if (point < 0 || part->link)
         return point < 0 ? point : 0;
     return mount_attach(part->mount_fd, point) < 0 ? fail_context(EIO, "%s", part->path) : 0;
@@ -133,7 +147,7 @@ static int place_parts(View *view) {
         qsort(view->parts, view->n_parts, sizeof(Part), compare_parts);
     for (Part *part = view->parts; part < view->parts + view->n_parts; part++) {
         if (r >= 0)
-            r = place(view->root_fd, part);
+            r = place(view, part);
         closep(&part->mount_fd);
         free(part->path);
         free(part->link);

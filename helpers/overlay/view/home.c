@@ -76,8 +76,10 @@ int view_finish_home(View *view, const Agent *agent) {
         if (r < 0)
             return r;
     }
-    if (!view->stage->run->home)
-        return 0;
+    /* After the mount points, since it can put links in their way. */
+    int r = view_add_imports(view, agent);
+    if (r < 0 || !view->stage->run->home)
+        return r;
 
     int fd = make_overlay(view, agent);
     if (fd < 0)

@@ -82,17 +82,22 @@ int layer_map_owner(int mount_fd, const struct stat *folder, const Agent *agent)
     return map < 0 ? map : apply_id_map(mount_fd, map);
 }
 
-int layer_bind_groupless(View *view, int folder_fd) {
+int layer_bind_groupless(View *view, int folder_fd, const Agent *owner) {
+    int *map_fd = owner ? &view->owners_fd : &view->groupless_fd;
+
+    if (owner)
+        view->owner = owner->uid;
     /* A map cannot be empty. No account gets this group, which systemd reserves as the 16-bit -1. */
-    if (view->groupless_fd <= 0)
-        view->groupless_fd = make_id_map(swapping(0, 0), (IdMap){"65535 65535 1\n"});
-    if (view->groupless_fd < 0)
-        return view->groupless_fd;
+    if (*map_fd <= 0)
+        *map_fd = make_id_map(owner ? swapping(view->stage->run->caller.uid, owner->uid) : swapping(0, 0),
+                              (IdMap){"65535 65535 1\n"});
+    if (*map_fd < 0)
+        return *map_fd;
 
     AUTO_CLOSE int fd = mount_clone(folder_fd, "", false, MOUNT_READ_ONLY);
     if (fd < 0)
         return fd;
-    int r = apply_id_map(fd, view->groupless_fd);
+    int r = apply_id_map(fd, *map_fd);
     return r < 0 ? r : take_fd(&fd);
 }
 

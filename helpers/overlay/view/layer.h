@@ -20,12 +20,13 @@ int layer_make_upper(View *view, const char *name, const struct stat *model, con
 
 /* Makes the mask's layer, unless that would be empty. */
 int layer_make_mask(View *view, Mask *mask, int *ret_fd);
-/* read-only.c: shows the mask's host folder, read-only and without what the mask hides. */
-int layer_mount_masked(View *view, Mask *mask);
+/* read-only.c: shows the mask's host folder, read-only and without what the mask hides. `owner`, unless it is
+ * NULL, appears to own what the caller does. */
+int layer_mount_masked(View *view, Mask *mask, const Agent *owner, bool with_snapshot);
 
 /* A read-only bind of a host's folder in which no file has a group. The kernel lets nobody write to such a
- * file, and connecting to a socket is writing. Not every file system allows it. */
-int layer_bind_groupless(View *view, int folder_fd);
+ * file, and connecting to a socket is writing. Not every file system allows it. `owner` is as above. */
+int layer_bind_groupless(View *view, int folder_fd, const Agent *owner);
 
 /* The top lower layer comes first, and negative ones are left out. Without an upper layer it is read-only. */
 int layer_mount(View *view, int upper_fd, const int *lower_fds, size_t count);

@@ -20,29 +20,39 @@ static int hold_snapshot(View *view, int snapshot_fd) {
     return r < 0 ? fail_context(r, "too many folders need a snapshot") : 0;
 }
 
-int layer_mount_masked(View *view, Mask *mask) {
+/* Where the file system cannot be mapped, the agent reads only what anyone may. */
+static int map_to_owner(View *view, int folder_fd, const Agent *owner) {
+    if (!owner)
+        return -1;
+    return layer_make_lower(
+        view, folder_fd, &(struct stat){.st_uid = view->stage->run->caller.uid, .st_gid = owner->gid}, owner);
+}
+
+int layer_mount_masked(View *view, Mask *mask, const Agent *owner, bool with_snapshot) {
     CLEANUP(snapshot_clear) Snapshot snapshot = SNAPSHOT_INIT;
     const Stage *stage = view->stage;
     AUTO_CLOSE int layer = -1;
+    int lower = mask->host_fd, r;
 
     /* Without the mounts below it. */
     AUTO_CLOSE int alone = mask->lower_fd = mount_clone(mask->host_fd, "", false, MOUNT_READ_ONLY);
     if (alone < 0)
         return alone;
-    if (stage->policy->filesystem.no_snapshot) {
-        int r = layer_make_mask(view, mask, &layer);
-        return r < 0 ? r : layer_mount(view, -1, (const int[]){layer, mask->host_fd}, 2);
+    if (with_snapshot && !stage->policy->filesystem.no_snapshot) {
+        r = snapshot_take(&(SnapshotRequest){alone, mask->caller, stage->claim.progress_fd}, &snapshot);
+        if (r < 0)
+            return r;
+        r = hold_snapshot(view, snapshot.fd);
+        if (r < 0)
+            return r;
+        lower = mask->lower_fd = snapshot.fd;
     }
 
-    int r = snapshot_take(&(SnapshotRequest){alone, mask->caller, stage->claim.progress_fd}, &snapshot);
-    if (r < 0)
-        return r;
-    r = hold_snapshot(view, snapshot.fd);
-    if (r < 0)
-        return r;
-    mask->lower_fd = snapshot.fd;
+    AUTO_CLOSE int mapped = map_to_owner(view, lower, owner);
+    if (mapped >= 0)
+        lower = mask->lower_fd = mapped;
     r = layer_make_mask(view, mask, &layer);
     if (r < 0)
         return r;
-    return layer_mount(view, -1, (const int[]){layer, snapshot.fd}, 2);
+    return layer_mount(view, -1, (const int[]){layer, lower}, 2);
 }

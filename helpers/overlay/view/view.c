@@ -11,6 +11,7 @@
 #include "mount/mount.h"
 #include "plan/plan.h"
 #include "systemd/cgroup.h"
+#include "workspace.h"
 
 int view_add(View *view, int mount_fd, const char *path) {
     if (mount_fd < 0)
@@ -139,7 +140,7 @@ int view_add_callers(View *view, const Agent *agent) {
     for (size_t i = first; i < view->n_parts; i++)
         view->parts[i].order = SIZE_MAX;
 
-    r = view_add_read_only(view);
+    r = view_add_read_only(view, agent);
     if (r < 0)
         return r;
     r = view_add_ssh(view);
@@ -148,5 +149,9 @@ int view_add_callers(View *view, const Agent *agent) {
     r = view_add_caches(view, agent);
     if (r < 0)
         return r;
-    return view_finish_home(view, agent);
+    r = view_finish_home(view, agent);
+    if (r < 0)
+        return r;
+    view->stage->layers.hidden_note = secrets_describe(&view->left_out);
+    return view_add_templates(view, agent);
 }

@@ -27,6 +27,9 @@ typedef struct View {
     int scratch_fd; /* the scratch space, attached there */
     int empty_fd;
     int groupless_fd;       /* an ID map, made when it is first needed */
+    int owners_fd;          /* the same, but in which the agent owns what the caller does */
+    uid_t owner;            /* that agent */
+    Strv left_out;          /* what it does not get of the caller's files, for the note */
     Strv secrets, settings; /* as in the workspace's masks, but absolute */
     int holding_fd;         /* the other end of the layers' held_fd, once there is one */
     size_t n_staged;
@@ -76,7 +79,17 @@ int view_make_writable(View *view, int folder_fd, const Agent *agent);
 /* Puts the base, if it is not the host's as it is, below the made-up files. They are complete by then. */
 int view_make_root(View *view, const Agent *agent);
 
-int view_add_read_only(View *view);
+/* The ReadOnly= paths and the caller's programs. */
+int view_add_read_only(View *view, const Agent *agent);
+/* One mount of a path that was opened with the caller's rights. `real` is that path's, or of a mount below
+ * it. */
+int view_add_callers_mount(View *view, const ViewPath *path, int fd, const char *real, const Agent *agent);
+/* Whether a file of the caller's that is named by itself is a secret, which is then noted. */
+bool view_hides_file(View *view, const char *named, int fd);
+/* Into the home's folder in the scratch space. */
+int view_add_imports(View *view, const Agent *agent);
+/* Into the finished home, so that a persistent one keeps what the run makes of them. */
+int view_add_templates(View *view, const Agent *agent);
 
 static inline bool view_is_on_host(const View *view) {
     return !view->stage->policy->filesystem.base;

@@ -162,7 +162,8 @@ int view_add_workspace(View *view, const Agent *agent) {
     r = view_add_git_settings(view, workspace.fd);
     if (r < 0)
         return fail_context(r, "git's settings");
-    view->stage->layers.hidden_note = secrets_describe(&workspace.secrets);
+    STRV_FOREACH (secret, &workspace.secrets)
+        strv_add(&view->left_out, secret);
     view->stage->layers.workspace_fd = take_fd(&workspace.fd);
     view->stage->layers.git_fd = take_fd(&workspace.git.fd);
     return 0;

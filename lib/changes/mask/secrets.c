@@ -13,6 +13,7 @@
 
 #define SEARCHED_SIZE (64 * 1024)
 #define INCLUDED_MAX 256
+#define SURVEYED_MAX 2000000
 
 /* A file's name, and if that is not enough, words of which it has to hold one. */
 typedef struct SecretKind {
@@ -43,6 +44,12 @@ static const SecretKind kinds[] = {
     {"credentials.tfrc.json"},
     {"credentials", .folder = ".aws"},
     {"credentials", .folder = ".git"},
+    {"credentials", .folder = ".cargo"},
+    {"credentials.toml", .folder = ".cargo"},
+    {".credentials.json"},
+    {"auth.json", .folder = ".codex"},
+    {"oauth_creds.json"},
+    {"hosts.yml", .folder = "gh"},
     {"config", .folder = ".kube"},
     {"config.json", .folder = ".docker"},
     {"*.tfstate"},
@@ -144,25 +151,31 @@ bool secrets_match_name(const char *path) {
     return *basename(path) && find_kind(basename(folder), basename(path));
 }
 
-static int open_as_caller(const Search *search, const char *path) {
+static int open_with(const Search *search, const char *path, int flags) {
     caller_enter(search->mask->caller);
-    int fd = tree_open(search->shown_fd, path, O_RDONLY);
+    int fd = tree_open(search->shown_fd, path, flags);
     caller_leave(search->mask->caller);
     return fd;
 }
 
-static bool holds_any(const Search *search, const char *path, const char *const *words) {
+static int open_as_caller(const Search *search, const char *path) {
+    return open_with(search, path, O_RDONLY);
+}
+
+static bool file_holds_any(int fd, const char *const *words) {
     char text[SEARCHED_SIZE];
 
-    AUTO_CLOSE int fd = open_as_caller(search, path);
-    /* The agent may be able to give itself the right. */
-    if (fd == -EACCES)
-        return true;
     ssize_t size = pread(fd, text, sizeof(text), 0);
     for (; size > 0 && *words; words++)
         if (memmem(text, (size_t)size, *words, strlen(*words)))
             return true;
     return false;
+}
+
+static bool holds_any(const Search *search, const char *path, const char *const *words) {
+    AUTO_CLOSE int fd = open_as_caller(search, path);
+    /* The agent may be able to give itself the right. */
+    return fd == -EACCES || file_holds_any(fd, words);
 }
 
 static bool is_decided(const Search *search, const char *path) {
@@ -342,4 +355,79 @@ int secrets_find(Mask *mask, const Strv *show, int shown_fd, const Manifest *man
     strv_clear(&search.candidates);
     strv_clear(&search.included);
     return r;
+}
+
+typedef struct Survey {
+    const char *top;
+    Strv named, settings, unlisted;
+    size_t count;
+} Survey;
+
+static void survey_clear(Survey *survey) {
+    strv_clear(&survey->named);
+    strv_clear(&survey->settings);
+    strv_clear(&survey->unlisted);
+}
+
+static const SecretKind *find_kind_at(const char *top, const char *path) {
+    const char *name = basename(path), *start = name > path ? name - 1 : name;
+    char folder[NAME_MAX + 1];
+
+    while (start > path && start[-1] != '/')
+        start--;
+    snprintf(folder, sizeof(folder), "%.*s", (int)strcspn(start, "/"), start);
+    return find_kind(name > path ? folder : top, name);
+}
+
+static int survey_one(void *context, int dir_fd, const char *path, const char *name, bool is_folder) {
+    Survey *survey = context;
+
+    if (++survey->count > SURVEYED_MAX)
+        return fail(E2BIG, "it holds more than %d files, too many to search for secrets", SURVEYED_MAX);
+    if (is_folder) {
+        AUTO_CLOSE int fd = tree_open(dir_fd, name, O_RDONLY | O_DIRECTORY);
+
+        /* What is in it could still be opened by name. */
+        if (fd == -EACCES && faccessat(dir_fd, name, X_OK, AT_EACCESS) == 0)
+            strv_add(&survey->unlisted, path);
+        return fd >= 0;
+    }
+    if (find_kind_at(survey->top, path))
+        strv_add(&survey->named, path);
+    else if (within_git_folder(path) &&
+             (streq(name, "config") || streq(name, "FETCH_HEAD") || strstr(path, ".git/logs/")))
+        strv_add(&survey->settings, path);
+    return 0;
+}
+
+int secrets_find_all(Mask *mask, const Strv *show, const char *top) {
+    CLEANUP(survey_clear) Survey survey = {top};
+    Search search = {mask, show, mask->host_fd};
+
+    caller_enter(mask->caller);
+    int r = tree_walk(mask->host_fd, survey_one, &survey);
+    caller_leave(mask->caller);
+    if (r < 0)
+        return r;
+
+    STRV_FOREACH (path, &survey.named) {
+        AUTO_CLOSE int fd = open_with(&search, path, O_PATH | O_NOFOLLOW);
+        FileState state;
+
+        if (fd >= 0 && tree_stat(fd, "", &state) >= 0)
+            consider_file(&search, find_kind_at(top, path), path, state.mode);
+    }
+    STRV_FOREACH (path, &survey.settings)
+        (streq(basename(path), "config") ? consider_settings : consider_log)(&search, path);
+    STRV_FOREACH (path, &survey.unlisted)
+        strv_add(&search.candidates, path);
+    mask->secrets = search.candidates;
+    names_sort(&mask->secrets);
+    strv_clear(&search.included);
+    return 0;
+}
+
+bool secrets_match_file(const char *path, int fd) {
+    const SecretKind *kind = find_kind_at("", path);
+    return kind && (!kind->words || file_holds_any(fd, kind->words));
 }

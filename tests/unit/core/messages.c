@@ -50,22 +50,22 @@ static void test_missing_or_mistyped_member_is_never_zero(void **state) {
 }
 
 static void test_descriptors_arrive_in_their_members(void **state) {
-    CLEANUP(host_paths_clear) HostPaths sent = {0}, received = {0};
+    CLEANUP(secrets_clear) Secrets sent = {0}, received = {0};
     AUTO_CLOSE int near = -1, far = -1;
     AUTO_FREE char *text = NULL;
 
     assert_int_equal(channel_pair(&near, &far), 0);
     fd_list_add(&sent.fds, memfd_from("first", 5));
     fd_list_add(&sent.fds, memfd_from("second", 6));
-    assert_int_equal(host_paths_send(near, &sent), 0);
-    assert_int_equal(host_paths_receive(far, &received), 0);
+    assert_int_equal(secrets_send(near, &sent), 0);
+    assert_int_equal(secrets_receive(far, &received), 0);
     assert_int_equal(fd_read_all(received.fds.items[1], 16, &text, NULL), 0);
     assert_string_equal(text, "second");
 }
 
 static void test_message_of_another_type_or_without_its_descriptor_is_refused(void **state) {
-    AUTO_JSON json_t *twice = must(json_pack("{ss, s[], s[ii]}", "type", "HostPaths", "paths", "fds", 0, 0));
-    CLEANUP(host_paths_clear) HostPaths paths = {0};
+    AUTO_JSON json_t *twice = must(json_pack("{ss, s[], s[ii]}", "type", "Secrets", "ids", "fds", 0, 0));
+    CLEANUP(secrets_clear) Secrets paths = {0};
     AUTO_CLOSE int near = -1, far = -1;
     Exited exited = {0};
 
@@ -74,7 +74,7 @@ static void test_message_of_another_type_or_without_its_descriptor_is_refused(vo
     assert_int_equal(signalled_send(near, &(Signalled){1}), 0);
     assert_int_equal(exited_receive(far, &exited), -EBADMSG);
     assert_int_equal(channel_send_message(near, &(Message){twice, {near}, 1}, 0), 0);
-    assert_int_equal(host_paths_receive(far, &paths), -EBADMSG);
+    assert_int_equal(secrets_receive(far, &paths), -EBADMSG);
     shutdown(near, SHUT_WR);
     assert_int_equal(exited_receive(far, &exited), -EPIPE);
 }

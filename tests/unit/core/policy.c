@@ -103,7 +103,7 @@ static void test_errors_name_file_line_and_remedy(void **state) {
         {"[Process]\nNestedSandbox=maybe", "neither yes nor no"},
         {"[Process]\nAppArmorProfile=-x", "not a security label"},
         {"[Filesystem]\nReadOnly=/opt/../etc", "'..'"},
-        {"[Filesystem]\nReadOnly=~/tools", "write it out in full"},
+        {"[Filesystem]\nReadOnly=~alice/tools", "write it out in full"},
         {"[Network]\nAllow=a.test:8080", "needs a scheme"},
         {"[Network]\nAllow=tcp://a.test", "needs a port"},
         {"[Network]\nAllow=GET tls://a.test", "no methods or paths"},
