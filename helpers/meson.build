@@ -1,5 +1,6 @@
 subdir('init')
 subdir('overlay')
+subdir('etc')
 subdir('supervisor')
 subdir('changes')
 subdir('publish')

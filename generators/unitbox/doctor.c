@@ -20,6 +20,7 @@
 #include "verb.h"
 
 #define TRIAL_POLICY SHIPPED_POLICY_DIR "/default.policy"
+#define USERNS_SYSCTL "apparmor_restrict_unprivileged_userns"
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 typedef struct Doctor {
@@ -154,8 +155,19 @@ static int check_persistence(Doctor *doctor) {
 }
 
 static int check_nesting(Doctor *doctor) {
+    AUTO_FREE char *restricted = NULL;
+
     doctor->optional = true;
-    return trial(doctor, WORDS("-pNestedSandbox=yes"), "unshare --map-root-user true");
+    int r = trial(doctor, WORDS("-pNestedSandbox=yes"), "unshare --map-root-user true");
+    if (r >= 0)
+        return r;
+
+    /* Ubuntu sets it since 24.04. */
+    AUTO_FREE char *reason = xstrdup(failure_message());
+    if (file_read(AT_FDCWD, "/proc/sys/kernel/" USERNS_SYSCTL, KIB, &restricted, NULL) >= 0 &&
+        *restricted == '1')
+        return fail(r, "%s; kernel." USERNS_SYSCTL " is 1", reason);
+    return fail(r, "%s", reason);
 }
 
 /* With a key that is made for the trial, and that also stands in for a server's. */
@@ -261,6 +273,9 @@ static const char *choose_remedy(const Check *check, const char *reason) {
         {"mke2fs", "install e2fsprogs"},
         {"that runs leave to the host", "free space on the disk of " STATE_DIR ", or mount another there"},
         {"write to the journal", "systemctl restart systemd-journald.socket systemd-journald.service"},
+        {USERNS_SYSCTL,
+         "set AppArmorProfile= to a profile that has the rule `userns,`, or for the whole host: "
+         "sysctl kernel." USERNS_SYSCTL "=0"},
         {"has swap", "boot with swapaccount=1, or turn swap off"},
     };
 

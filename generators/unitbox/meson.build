@@ -1,5 +1,5 @@
 run_library = static_library(
-    'run', 'exec.c', 'parameters.c',
+    'run', 'edited.c', 'exec.c', 'parameters.c',
     'input.c', 'missing.c', 'relay.c', 'report.c', 'run.c', 'terminal-filter.c', 'terminal-state.c', 'notices.c', 'closed-ports.c', 'verb.c',
     include_directories: lib_includes, dependencies: lib_headers,
 )

@@ -4,6 +4,7 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "edited.h"
 #include "notices.h"
 #include "parameters.h"
 #include "relay.h"
@@ -202,6 +203,8 @@ static int follow(Message *reply, const Run *begun, bool quiet) {
         return r;
 
     int status = report_end(ended, quiet);
+    if (ended->outcome.cause == CAUSE_EXITED && status != 0 && !quiet)
+        report_edited_settings(ended);
     if (relay.saw_nested_sandbox && !begun->nested_sandbox && !quiet)
         report_line("run %s: to let it make a sandbox of its own, set NestedSandbox=yes", begun->name);
     if (relay.sought_port && !quiet)

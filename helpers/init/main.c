@@ -7,8 +7,10 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/alloc.h"
@@ -100,11 +102,21 @@ static int report_if_idle(const Init *init) {
     return is_alone() ? idle_send(SUPERVISOR_FD, &(Idle){init->last_id}) : 0;
 }
 
+/* PTRACE_TRACEME makes init a child's tracer, and each signal then stops that child. The trap is execve()'s.
+ */
+static void release(pid_t pid, int signal) {
+    syscall(SYS_ptrace, PTRACE_DETACH, pid, 0L, signal == SIGTRAP ? 0L : signal);
+}
+
 static int reap(Init *init) {
     bool own_ended = false;
     int status;
 
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
+        if (WIFSTOPPED(status)) {
+            release(pid, WSTOPSIG(status));
+            continue;
+        }
         Child *child = find_child(init, pid);
         if (!child)
             continue;

@@ -187,7 +187,8 @@ static int take_claim(Setup *setup) {
 static int report_ready(Setup *setup) {
     const Agent *agent = &setup->agent;
     AUTO_CLOSE int self = pidfd_open(getpid(), 0), network = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
-    int namespaces[] = {setup->view.staging_ns_fd, setup->view.agent_ns_fd};
+    int held[] = {setup->view.staging_ns_fd, setup->view.agent_ns_fd, setup->view.etc_copy_fd};
+    size_t n_held = ELEMENTS(held) - !view_is_on_host(&setup->view);
 
     return stage_ready_send(SUPERVISOR_FD, &(StageReady){
                                                .uid = agent->uid,
@@ -201,7 +202,7 @@ static int report_ready(Setup *setup) {
                                                .loop_fd = setup->scratch.loop_fd,
                                                .network_fd = network,
                                                .listeners = setup->ready.listeners,
-                                               .mount_fds = {namespaces, ELEMENTS(namespaces)},
+                                               .mount_fds = {held, n_held},
                                            });
 }
 

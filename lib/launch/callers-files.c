@@ -84,7 +84,7 @@ static void open_programs(Launch *launch) {
         return;
 
     CLEANUP(strv_clear)
-    Strv environment = environment_make(request, launch->policy, &(Strv){0}, launch->run->name);
+    Strv environment = environment_make(request, launch->policy, &(Strv){0}, launch->run);
     AUTO_FREE char *named_home = find_home(request->caller);
     caller_enter(request->caller);
     AUTO_FREE char *home = named_home ? realpath(named_home, NULL) : NULL;

@@ -12,8 +12,7 @@
 static int describe_command(Launch *launch, Claim *claim) {
     const RunRequest *request = launch->request;
     CLEANUP(strv_clear)
-    Strv environment =
-        environment_make(request, launch->policy, &launch->image.environment, launch->run->name);
+    Strv environment = environment_make(request, launch->policy, &launch->image.environment, launch->run);
     const char *folder = launch->run->workspace ?: launch->image.folder;
 
     programs_add_variables(&launch->programs, &environment);

@@ -57,8 +57,7 @@ Strv environment_make_extra(const RunRequest *request) {
     return environment;
 }
 
-Strv environment_make(const RunRequest *request, const Policy *policy, const Strv *of_image,
-                      const char *run) {
+Strv environment_make(const RunRequest *request, const Policy *policy, const Strv *of_image, const Run *run) {
     Strv environment = {0};
 
     strv_add(&environment, "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
@@ -68,11 +67,16 @@ Strv environment_make(const RunRequest *request, const Policy *policy, const Str
     strv_add(&environment, "HOME=" AGENT_HOME);
     strv_add(&environment, "USER=" AGENT_USER);
     strv_add(&environment, "LOGNAME=" AGENT_USER);
-    strv_take(&environment, xasprintf("UNITBOX_RUN=%s", run));
+    strv_take(&environment, xasprintf("UNITBOX_RUN=%s", run->name));
     add_terminal(request, &environment);
     /* A repository above the workspace is another mount. */
     if (request->workspace || request->continues)
         strv_add(&environment, "GIT_DISCOVERY_ACROSS_FILESYSTEM=1");
+    /* The first is read up to pnpm 10, the second from 11 on. */
+    if (run->pnpm_store) {
+        strv_take(&environment, xasprintf("npm_config_store_dir=%s", run->pnpm_store));
+        strv_take(&environment, xasprintf("pnpm_config_store_dir=%s", run->pnpm_store));
+    }
     trust_add_variables(&environment);
     if (policy_count_ssh_keys(policy) > 0)
         strv_add(&environment, SSH_VARIABLE "=" SSH_SOCKET);

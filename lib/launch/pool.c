@@ -27,8 +27,9 @@ static void add_file(json_t *facts, const char *path) {
 
 char *pool_fingerprint(const Launch *launch) {
     /* These change with the packages, the name servers and the CAs. */
-    static const char *const host_files[] = {"/etc/ld.so.cache", "/usr/bin",       HELPER_DIR,
-                                             "/etc/resolv.conf", "/etc/localtime", TRUST_HOST_FOLDER};
+    static const char *const host_files[] = {"/etc/ld.so.cache",    "/usr/bin",       HELPER_DIR,
+                                             "/etc/resolv.conf",    "/etc/localtime", TRUST_HOST_FOLDER,
+                                             "/var/lib/dpkg/status"};
     const Policy *policy = launch->policy;
     bool public_roots = trust_needs_public_roots(policy);
     uint64_t scratch_size = 0;

@@ -13,6 +13,7 @@
 #include "launch/layers.h"
 #include "launch/network-folders.h"
 #include "launch/paths.h"
+#include "launch/pnpm.h"
 #include "launch/secrets.h"
 #include "rules/name-servers.h"
 #include "run/record.h"
@@ -134,6 +135,8 @@ int launch_prepare(Launch *launch, const RunRequest *request) {
     r = request->pooled ? 0 : callers_files_open(launch);
     if (r < 0)
         return r;
+    if (launch->paths.workspace.path)
+        launch->run->pnpm_store = pnpm_find_store(request->caller, &launch->paths.workspace);
     return layers_prepare(launch, earlier);
 }
 

@@ -54,7 +54,7 @@ static void add_file_system(Unit *unit, const PlanInput *input) {
 static void add_filter(Unit *unit, const ProcessPolicy *process) {
     unit_set_filter(unit, "SystemCallFilter",
                     "@system-service @pkey seccomp landlock_create_ruleset "
-                    "landlock_add_rule landlock_restrict_self mincore");
+                    "landlock_add_rule landlock_restrict_self mincore ptrace");
     unit_set_filter(unit, "SystemCallFilter",
                     "~@keyring io_uring_setup io_uring_enter io_uring_register userfaultfd");
     if (process->nested_sandbox)

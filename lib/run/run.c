@@ -40,7 +40,7 @@ static const Schema run_schema =
            FIELD(Run, paused, OPTIONAL), FIELD(Run, has_output, OPTIONAL), FIELD(Run, started, REQUIRED),
            FIELD(Run, ended, OPTIONAL), USAGE_FIELD(memory), USAGE_FIELD(tasks), USAGE_FIELD(memory_peak),
            USAGE_FIELD(oom_kills), USAGE_FIELD(tasks_refused), USAGE_FIELD(cpu_usec),
-           FIELD(Run, parameters, OPTIONAL), FIELD(Run, notes, OPTIONAL));
+           FIELD(Run, parameters, OPTIONAL), FIELD(Run, notes, OPTIONAL), FIELD(Run, pnpm_store, OPTIONAL));
 
 /* These two are required where they apply: with a cause, and for a caller other than root. */
 static const Schema outcome_schema =

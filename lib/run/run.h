@@ -51,7 +51,8 @@ typedef struct Run {
     char *policy, *policy_hash, *tenant;
     char *program, *command; /* cut short and escaped; empty for a run without a command */
     char *workspace, *base, *continues;
-    Strv parameters; /* NAME=VALUE */
+    char *pnpm_store; /* see launch/pnpm.c */
+    Strv parameters;  /* NAME=VALUE */
     Strv read_only;
     Strv shown, imported; /* the files that were opened with the caller's rights */
     Strv caches;          /* their keys, in the policy's order */

@@ -1,1 +1,1 @@
-lib_sources += files('certificate.c', 'client-certificate.c', 'pem.c', 'trust.c')
+lib_sources += files('certificate.c', 'client-certificate.c', 'nss.c', 'pem.c', 'trust.c')

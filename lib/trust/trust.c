@@ -9,6 +9,7 @@
 #include "base/resolve.h"
 #include "base/text.h"
 #include "trust/certificate.h"
+#include "trust/nss.h"
 #include "trust/pem.h"
 
 #define BUNDLE_SIZE_MAX (4 * MIB)
@@ -196,6 +197,14 @@ static void put_hashed(json_t *files, const char *pem) {
     }
 }
 
+static void put_nss_database(json_t *files, const char *pem) {
+    CLEANUP(pem_block_clear) PemBlock block = {0};
+    AUTO_FREE char *database = pem_next(&pem, &block) > 0 ? nss_make_database(block.der, block.size) : NULL;
+
+    if (database)
+        put_file(files, NSS_DATABASE, "hex", database);
+}
+
 int trust_public_roots(const Policy *policy, const char *trust_ca_pem, char **ret_pem) {
     CLEANUP(strv_clear) Strv roots = {0};
 
@@ -215,6 +224,7 @@ json_t *trust_files(const char *ca_certificate_pem, const char *public_roots_pem
 
     put_hashed(files, ca_certificate_pem);
     put_stores(files, pem);
+    put_nss_database(files, ca_certificate_pem);
     return files;
 }
 

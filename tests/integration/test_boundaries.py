@@ -43,7 +43,7 @@ def test_view_holds_nothing_else_of_the_host(unitbox, python, secret, folder, wr
     """))
     assert set(
         seen.pop("/")) <= set("bin dev etc home lib lib32 lib64 libx32 proc run sbin sys tmp usr var".split())
-    assert not {"credstore", "world-readable", "shadow", "unitbox", "machine-id"} & set(seen.pop("/etc"))
+    assert not {"credstore", "world-readable", "shadow", "unitbox"} & set(seen.pop("/etc"))
     assert not [name for name in seen.pop("/dev") if re.match("loop|kmsg|mem|[sv]d|console", name)]
     assert seen == {"/home": ["agent"], "/home/agent": [], "/run": [], "/tmp": [], "/var": ["tmp"],
                     "/var/tmp": [], "/dev/shm": [], "/sys": ["devices", "fs"]}
@@ -152,10 +152,10 @@ def test_filter_answers_so_that_programs_fall_back(python):
 
 
 def test_policy_changes_the_filter(python):
-    code = CALLS + "    print(call(101, 12345, 0, 0, 0), call(63, ctypes.create_string_buffer(999)))"
+    code = CALLS + "    print(call(438, 12345, 0, 0), call(63, ctypes.create_string_buffer(999)))"
     assert python(code) == "ENOSYS ok\n"
     assert python(code, "-p", "SystemCallFilter=@debug", "-p",
-                  "SystemCallFilter=~uname") == "ESRCH ENOSYS\n"
+                  "SystemCallFilter=~uname") == "EBADF ENOSYS\n"
 
 
 def test_agent_has_no_privileges(unitbox):
@@ -181,7 +181,7 @@ def exposure(unit):
 def test_unit_is_what_it_claims(unitbox, run_name):
     mounts = leftovers.mounts()
     process = start_ready(unitbox, "-u", run_name, *WAITING)
-    assert exposure(f"unitbox-run-{run_name}.service") <= 1.5
+    assert exposure(f"unitbox-run-{run_name}.service") <= 1.7  # Of which ptrace() is 0.2.
     assert unit_property(run_name, "ControlGroup").startswith("/unitbox.slice/")
     assert leftovers.mounts() == mounts and "unitbox" not in output("nft", "list", "ruleset")
     process.communicate()

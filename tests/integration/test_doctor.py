@@ -101,8 +101,19 @@ def test_no_mke2fs():
 
 
 @pytest.mark.controllers
-@pytest.mark.parametrize("module, check", [("nft_tproxy", "sandbox"), ("overlay", "workspace")])
+@pytest.mark.parametrize("module, check", [("nft_tproxy", "sandbox"), ("overlay", "sandbox")])
 def test_kernel_module_that_may_not_load(write_file, module, check):
     write_file("/etc/modprobe.d/deny.conf", f"install {module} /bin/false\n")
     machine.wait_until(lambda: subprocess.run(["modprobe", "--remove", module]).returncode == 0)
     assert module in failures(examine())[check].partition("-> ")[2]
+
+
+@pytest.mark.once
+def test_ubuntus_restriction_of_user_namespaces_is_named(write_file):
+    """Only Ubuntu's kernel has the setting, so both it and the refusal are imitated."""
+    write_file("/usr/local/bin/unshare", "#!/bin/sh\necho unshare failed; exit 1", 0o755)
+    nesting = examine(prefix=["/usr/bin/unshare", "--mount", "sh", "-ec", """
+        mount -t tmpfs none /proc/sys/kernel; echo 1 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns
+        exec "$@" """, "-"])["nesting"]
+    assert nesting["state"] == "warning" and "unshare failed" in nesting["detail"]
+    assert "sysctl kernel.apparmor_restrict_unprivileged_userns=0" in nesting["remedy"]

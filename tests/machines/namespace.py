@@ -62,7 +62,7 @@ def mount_dev(dev):
 
 
 def mount_clients(opt):
-    for name in "npm", "conda", "npm-bench":
+    for name in "npm", "conda", "npm-bench", "npm-tools":
         if (CHECKOUT / "build" / name).exists():
             (opt / name).mkdir()
             call("mount", "--bind", "-o", "ro", CHECKOUT / "build" / name, opt / name)

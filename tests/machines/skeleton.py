@@ -4,7 +4,7 @@ import os
 import shutil
 import uuid
 
-from . import package, trees
+from . import package, packaged, trees
 from .build import Build
 from .host import HERE, call
 
@@ -60,6 +60,8 @@ def fill(root, base, options):
     call("cp", "--archive", "--parents", *taken, root, cwd=base)
     for name in "passwd", "group":
         shutil.copyfile(base / f"usr/share/base-passwd/{name}.master", root / "etc" / name)
+    if options.packaged_etc:
+        packaged.add(root, base)
     # The vm runs Debian 12, so it needs no build of its own.
     system = "debian12" if options.kind == "vm" else options.kind
     if options.release:

@@ -19,7 +19,7 @@ def packages(kind):
     """A line of a list is a package, then the machines that get it; none means all but the clean ones."""
     found = set()
     for path in (CHECKOUT / "tests/packages").glob("*.apt"):
-        for line in path.read_text().splitlines() if path.stem != "bench" else []:
+        for line in path.read_text().splitlines() if path.stem not in ("bench", "tools") else []:
             words = line.partition("#")[0].split()
             if (len(words) == 1 and kind not in CLEAN) or kind in words[1:]:
                 found.add(words[0])

@@ -63,6 +63,8 @@ static int place(const View *view, const Part *part) {
         return fail(errno, "cannot inspect %s: %m", part->path);
 
     AUTO_CLOSE int point = open_point(view, part->path, st.st_mode & S_IFMT, part->link);
+    if (point < 0 && part->optional)
+        return 0;
     if (point < 0 || part->link)
         return point < 0 ? point : 0;
     return mount_attach(part->mount_fd, point) < 0 ? fail_context(EIO, "%s", part->path) : 0;

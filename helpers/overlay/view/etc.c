@@ -1,9 +1,8 @@
-/* The run's /etc: made-up files, and those of the host's that ordinary tools need and that hold no secret. */
+/* The run's /etc: made-up files, which view_make_root() lays over the copy of the host's packaged ones. */
 
-#include <fnmatch.h>
-#include <limits.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
+#include <systemd/sd-id128.h>
 
 #include "base/alloc.h"
 #include "base/fail.h"
@@ -11,46 +10,35 @@
 #include "base/text.h"
 #include "mount/mount.h"
 #include "plan/plan.h"
+#include "run/etc-copy.h"
 #include "view.h"
 
-static const char *const shared_paths[] = {
-    "/etc/alternatives",        "/etc/crypto-policies", "/etc/debian_version", "/etc/fonts",
-    "/etc/ld.so.cache",         "/etc/localtime",       "/etc/mime.types",     "/etc/os-release",
-    "/etc/protocols",           "/etc/services",        "/etc/timezone",       "/etc/ssl/openssl.cnf",
-    "/etc/pki/tls/openssl.cnf", "/etc/maven/m2.conf",   "/etc/maven/logging",
-};
+/* What packages compile from their files in /usr, and cannot work without. Keep docs/tools.md in step. */
+static const char *const indexes[] = {"/var/lib/aspell", "/var/lib/ghc", "/var/lib/ghostscript",
+                                      "/var/lib/texmf"};
 
-static int share(View *view, const char *path) {
-    char target[PATH_MAX];
+static int add_indexes(View *view) {
     struct stat st;
+    int r = 0;
 
-    if (lstat(path, &st) < 0)
-        return errno == ENOENT ? 0 : fail(errno, "cannot inspect %s: %m", path);
-    if (S_ISDIR(st.st_mode) || S_ISREG(st.st_mode))
-        return view_add(view, mount_clone(AT_FDCWD, path, false, MOUNT_READ_ONLY), path);
-
-    ssize_t length = readlink(path, target, sizeof(target) - 1);
-    if (length > 0) {
-        target[length] = 0;
-        view_add_link(view, path, target);
-    }
-    return 0;
-}
-
-static int share_java(View *view) {
-    CLEANUP(closedirp) DIR *etc = opendir("/etc");
-    int r = etc ? 0 : fail(errno, "cannot open /etc: %m");
-
-    for (const struct dirent *entry; r >= 0 && (entry = readdir(etc));)
-        if (streq(entry->d_name, "java") || text_after(entry->d_name, "java-")) {
-            AUTO_FREE char *path = xasprintf("/etc/%s", entry->d_name);
-            r = share(view, path);
-        }
+    for (size_t i = 0; r >= 0 && i < ELEMENTS(indexes); i++)
+        if (lstat(indexes[i], &st) == 0 && S_ISDIR(st.st_mode))
+            r = view_add(view, mount_clone(AT_FDCWD, indexes[i], false, MOUNT_READ_ONLY), indexes[i]);
     return r;
 }
 
 static int write_text(View *view, const char *path, const char *text) {
     return view_write(view, path, text, strlen(text));
+}
+
+static int add_machine_id(View *view) {
+    sd_id128_t id;
+
+    int r = sd_id128_randomize(&id);
+    if (r < 0)
+        return fail(r, "cannot make a machine ID: %m");
+    AUTO_FREE char *line = xasprintf("%s\n", SD_ID128_TO_STRING(id));
+    return write_text(view, "/etc/machine-id", line);
 }
 
 int view_add_etc(View *view) {
@@ -65,11 +53,13 @@ int view_add_etc(View *view) {
         (r = write_text(view, "/etc/resolv.conf", "nameserver " EGRESS_ADDRESS "\nsearch .\n")) < 0 ||
         (r = write_text(view, "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n")) < 0)
         return r;
-    if (!view_is_on_host(view))
-        return 0;
-    for (size_t i = 0; r >= 0 && i < ELEMENTS(shared_paths); i++)
-        r = share(view, shared_paths[i]);
-    return r < 0 ? r : share_java(view);
+    r = add_machine_id(view);
+    if (r < 0 || !view_is_on_host(view))
+        return r;
+    view->etc_copy_fd = etc_copy_open();
+    if (view->etc_copy_fd < 0)
+        return view->etc_copy_fd;
+    return add_indexes(view);
 }
 
 int view_add_accounts(View *view, const Agent *agent) {

@@ -1,5 +1,5 @@
-/* The view's root under Base= or WritableBase=: an overlay of the made-up files on the base. Its upper layer
- * takes the mount points, so a base needs none, and is thrown away. */
+/* The view's root: an overlay of the made-up files on the base, or on the copy of the host's /etc. Its upper
+ * layer takes the mount points, so a base needs none, and is thrown away. */
 
 #include <linux/loop.h>
 #include <sys/ioctl.h>
@@ -12,6 +12,7 @@
 #include "image/mount.h"
 #include "layer.h"
 #include "mount/mount.h"
+#include "run/etc-copy.h"
 
 /* Runs that mount one device share its file system, and so its cache. A link says which device had the image.
  */
@@ -104,11 +105,49 @@ int view_make_writable(View *view, int folder_fd, const Agent *agent) {
 static int open_base(View *view, const char *base, const Agent *writer, int *ret_fd, int *ret_opened_fd) {
     struct stat owner = {0};
 
-    int r = *ret_fd = *base == '/' ? mount_folder(&view->stage->paths.base, &owner) : mount_image(view, base);
+    if (!base)
+        *ret_fd = mount_clone(view->etc_copy_fd, ETC_COPY_ROOT, false, MOUNT_READ_ONLY);
+    else if (*base == '/')
+        *ret_fd = mount_folder(&view->stage->paths.base, &owner);
+    else
+        *ret_fd = mount_image(view, base);
+
+    int r = *ret_fd;
     /* squashfs takes an ID map only from Linux 6.2 on. */
     if (r >= 0 && writer && layer_map_owner(*ret_fd, &owner, writer) < 0)
         r = *ret_opened_fd = make_open_layer(view, *ret_fd, writer);
     return r < 0 ? r : view_stage(view, *ret_fd);
+}
+
+static int make_staged_folder(View *view, const char *name) {
+    if (mkdirat(view->staging_fd, name, 0755) < 0)
+        return fail(errno, "cannot create a layer: %m");
+    return open_resolved(view->staging_fd, name, O_PATH, 0);
+}
+
+/* The usual case. Only this stage writes to it, so the upper layer can be in memory, which is faster. */
+static int make_host_root(View *view) {
+    AUTO_FREE char *lower =
+        xasprintf("%s:%s/" ETC_COPY_ROOT, fd_path(view->root_fd).text, fd_path(view->etc_copy_fd).text);
+
+    int r = view_stage(view, view->root_fd);
+    if (r < 0)
+        return r;
+    AUTO_CLOSE int upper = make_staged_folder(view, "upper");
+    if (upper < 0)
+        return upper;
+    AUTO_CLOSE int work = make_staged_folder(view, "work");
+    if (work < 0)
+        return work;
+    r = mount_new("overlay",
+                  OPTIONS("source", "overlay", "lowerdir", lower, "upperdir", fd_path(upper).text, "workdir",
+                          fd_path(work).text, "index", "off", "xino", "off"),
+                  MOUNT_PLAIN);
+    if (r < 0)
+        return r;
+    closep(&view->root_fd);
+    view->root_fd = r;
+    return 0;
 }
 
 int view_make_root(View *view, const Agent *agent) {
@@ -117,9 +156,9 @@ int view_make_root(View *view, const Agent *agent) {
     AUTO_CLOSE int base_fd = -1, opened = -1;
 
     if (!base && !writer)
-        return 0;
+        return make_host_root(view);
 
-    int r = base ? open_base(view, base, writer, &base_fd, &opened) : 0;
+    int r = open_base(view, base, writer, &base_fd, &opened);
     if (r >= 0 && writer)
         r = tree_walk(view->root_fd, give_folder, &(FolderCopier){view->root_fd, writer});
     if (r >= 0)

@@ -121,6 +121,9 @@ int view_add_agent(View *view, const Agent *agent) {
     r = add_home(view, agent);
     if (r < 0)
         return r;
+    r = view_add_nss(view, agent);
+    if (r < 0)
+        return r;
     r = view->stage->setup.pooled ? layer_prepare_folders(view) : 0;
     if (r < 0)
         return r;
@@ -143,10 +146,20 @@ int view_add_callers(View *view, const Agent *agent) {
     r = view_add_read_only(view, agent);
     if (r < 0)
         return r;
+    /* The caller may have given a pooled sandbox its first rule. */
+    r = view_add_nss(view, agent);
+    if (r < 0)
+        return r;
+    r = view_add_pnpm_store(view, agent);
+    if (r < 0)
+        return r;
     r = view_add_ssh(view);
     if (r < 0)
         return r;
     r = view_add_caches(view, agent);
+    if (r < 0)
+        return r;
+    r = view_link_nss(view);
     if (r < 0)
         return r;
     r = view_finish_home(view, agent);

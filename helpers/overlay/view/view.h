@@ -16,6 +16,7 @@ typedef struct Part {
     char *path;   /* in the view */
     char *link;
     size_t order;
+    bool optional; /* left out if its mount point cannot be made */
 } Part;
 
 typedef struct View {
@@ -26,12 +27,14 @@ typedef struct View {
     int staging_fd; /* where a layer is attached so that an overlay can use it */
     int scratch_fd; /* the scratch space, attached there */
     int empty_fd;
+    int etc_copy_fd;        /* if the base is the host: see run/etc-copy.h */
     int groupless_fd;       /* an ID map, made when it is first needed */
     int owners_fd;          /* the same, but in which the agent owns what the caller does */
     uid_t owner;            /* that agent */
     Strv left_out;          /* what it does not get of the caller's files, for the note */
     Strv secrets, settings; /* as in the workspace's masks, but absolute */
     int holding_fd;         /* the other end of the layers' held_fd, once there is one */
+    bool has_nss;
     size_t n_staged;
     size_t n_spare_folders;
     Part *parts;
@@ -69,6 +72,10 @@ int view_add_accounts(View *view, const Agent *agent);
 int view_add_workspace(View *view, const Agent *agent);
 int view_add_git_settings(View *view, int workspace_fd);
 int view_add_ssh(View *view);
+/* Both only for a policy with a network. The second comes once the home has all else that it is given. */
+int view_add_nss(View *view, const Agent *agent);
+int view_link_nss(View *view);
+int view_add_pnpm_store(View *view, const Agent *agent);
 int view_add_caches(View *view, const Agent *agent);
 /* After all that is put in SCRATCH_HOME or mounted in the home. */
 int view_finish_home(View *view, const Agent *agent);
@@ -76,7 +83,7 @@ int view_finish_home(View *view, const Agent *agent);
 int view_add_usr(View *view, const Agent *writer);
 /* An overlay of a host's folder in which the agent may write. Returns its descriptor. */
 int view_make_writable(View *view, int folder_fd, const Agent *agent);
-/* Puts the base, if it is not the host's as it is, below the made-up files. They are complete by then. */
+/* Puts the base, or the copy of the host's /etc, below the made-up files. They are complete by then. */
 int view_make_root(View *view, const Agent *agent);
 
 /* The ReadOnly= paths and the caller's programs. */

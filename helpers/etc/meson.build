@@ -1,0 +1,4 @@
+executable(
+    'unitbox-etc', 'choose.c', 'dpkg.c', 'edited.c', 'main.c', 'redact.c',
+    dependencies: lib, install: true, install_dir: helperdir,
+)
