@@ -217,6 +217,27 @@ def test_security_label_that_is_not_in_force_is_refused(unitbox, key):
     assert (result.status, result.stdout) == (125, "") and f"{key}=absent is not in force" in result.stderr
 
 
+@pytest.mark.controllers
+def test_apparmor_profile_is_in_force(unitbox, workspace, run_name):
+    def load(*options):
+        output("apparmor_parser", "--replace", "--skip-cache", *options,
+               "/src/examples/apparmor/unitbox-agent")
+
+    script = "cat /proc/self/attr/apparmor/current; cp /bin/echo . && ./echo ran"
+    confined = "run", "-pAppArmorProfile=unitbox-agent", "--changes=discard", "--workspace", workspace
+    assert unitbox("run", "sh", "-c", script).stdout == "unconfined\nran\n"
+    load()
+    started = unitbox(*confined, "-u", run_name, "--detach")
+    assert started.status == 0, started.stderr
+    result = unitbox("exec", run_name, "sh", "-c", script)
+    assert (result.status, result.stdout) == (126, "unitbox-agent (enforce)\n"), result.stderr
+    assert unitbox("stop", run_name).status == 0
+
+    load("--Complain")
+    result = unitbox(*confined, "echo", "started")
+    assert (result.status, result.stdout) == (125, "") and "is not in force" in result.stderr
+
+
 def test_programs_load_no_library_that_they_do_not_need():
     for program in "init", "overlay", "supervisor":
         libraries = output("sh", "-c", f"ldd /usr/libexec/unitbox/*/unitbox-{program}")
