@@ -6,4 +6,5 @@ foreach name : ['unitbox-broker.service', 'unitbox-sweep.service', 'unitbox-swee
     configure_file(input: name + '.in', output: name, configuration: {'helperdir': helperdir}, install_dir: unitdir)
 endforeach
 install_data('unitbox.catalog', install_dir: prefix / 'lib/systemd/catalog')
+install_data('sysusers.conf', rename: 'unitbox.conf', install_dir: prefix / 'lib/sysusers.d')
 meson.add_install_script('activate')

@@ -3,6 +3,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "report.h"
+#include "save.h"
 #include "selection.h"
 
 /* A rule may come with its key, as our hints and policy files show it. */
@@ -48,16 +49,55 @@ static int deny_selected(const Selection *selection, const Strv *words) {
     return selection_call(selection, key, parameters, show_change, (void *)&key);
 }
 
-static int change(Call *call, const char *method, const Option *options, const char *const *credential,
-                  const Selection *selection) {
+typedef struct Change {
+    const char *key; /* also the method's name */
+    const char *credential;
+    Selection selection;
+    bool save;
+} Change;
+
+#define OPTION_SAVE(target)                                                                                  \
+    { "save", 0, NULL, "Also add it to your own policy; the run may have ended", .flag = (target) }
+
+static int add_to_run(Change *change, const char *run, const char *rule) {
     CLEANUP(message_clear) Message reply = {0};
 
+    int r = api_ask(change->key,
+                    json_pack("{ss, ss, ss*}", "run", run, "rule", rule, "credential", change->credential),
+                    &reply);
+    return r < 0 ? r : show_change(run, reply.body, (void *)&change->key);
+}
+
+static int add_and_save(const Call *call, Change *change, const char *rule) {
+    CLEANUP(message_clear) Message status = {0};
+    CLEANUP(run_freep) Run *run = NULL;
+    AUTO_FREE char *path = NULL;
+
+    int r = call_about_run(call, "Status", &status);
+    if (r < 0)
+        return r;
+    r = run_from_json(json_object_get(status.body, "run"), &run);
+    if (r < 0)
+        return r;
+    r = run_has_ended(run) ? 0 : add_to_run(change, call->arguments.items[0], rule);
+    if (r < 0)
+        return r;
+    r = save_rule(run, change->credential, change->key, rule, &path);
+    if (r < 0)
+        return fail_context(r, "the rule is not saved");
+    report_line("%s=%s is saved in %s", change->key, rule, path);
+    return EXIT_SUCCESS;
+}
+
+static int add(Call *call, Change *change, const Option *options) {
     int r = call_parse(call, options);
     if (r < 0)
         return r;
 
-    if (selection && selection_is_given(selection))
-        return deny_selected(selection, &call->arguments);
+    if (selection_is_given(&change->selection) && change->save)
+        return fail(EINVAL, "--save takes one run, whose policy gets the rule");
+    if (selection_is_given(&change->selection))
+        return deny_selected(&change->selection, &call->arguments);
     if (call->arguments.count < 2)
         return fail(EINVAL, "usage: unitbox deny RUN RULE, or unitbox deny RULE with --policy or --tenant");
 
@@ -65,33 +105,27 @@ static int change(Call *call, const char *method, const Option *options, const c
     const Strv *words = &call->arguments;
     AUTO_FREE char *line = strv_join(&(Strv){words->items + 1, words->count - 1}, " ");
     const char *rule = line;
-    if ((r = skip_key(method, &rule)) < 0)
+    if ((r = skip_key(change->key, &rule)) < 0)
         return r;
-    r = api_ask(method,
-                json_pack("{ss, ss, ss*}", "run", words->items[0], "rule", rule, "credential",
-                          credential ? *credential : NULL),
-                &reply);
-    if (r < 0)
-        return r;
-
-    return show_change(words->items[0], reply.body, (void *)&method);
+    return change->save ? add_and_save(call, change, rule) : add_to_run(change, words->items[0], rule);
 }
 
 static int allow(Call *call) {
-    const char *credential = NULL;
+    Change change = {"Allow"};
 
-    return change(call, "Allow",
-                  (const Option[]){
-                      {"credential", 'c', "NAME", "Add the rule to this credential", .text = &credential},
-                      {NULL},
-                  },
-                  &credential, NULL);
+    return add(call, &change,
+               (const Option[]){
+                   {"credential", 'c', "NAME", "Add the rule to this credential", .text = &change.credential},
+                   OPTION_SAVE(&change.save),
+                   {NULL},
+               });
 }
 
 static int deny(Call *call) {
-    Selection selection = {0};
+    Change change = {"Deny"};
 
-    return change(call, "Deny", (const Option[]){OPTIONS_SELECT(&selection), {NULL}}, NULL, &selection);
+    return add(call, &change,
+               (const Option[]){OPTIONS_SELECT(&change.selection), OPTION_SAVE(&change.save), {NULL}});
 }
 
 const Verb verb_allow = {"allow", "RUN RULE", "Add an Allow= rule to a live run",

@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "grants.h"
+#include "inspect.h"
 #include "policy/load.h"
 #include "report.h"
 #include "verb.h"
@@ -31,7 +32,7 @@ static int check(const PolicySource *source, bool as_json, bool as_settings) {
     CLEANUP(policy_freep) Policy *policy = NULL;
     CLEANUP(strv_clear) Strv advice = {0};
 
-    int r = policy_load(source, &policy);
+    int r = inspect_policy(source, &policy);
     if (r < 0 || (r = agent_check_schedule(&policy->agent)) < 0)
         return r;
 

@@ -14,7 +14,7 @@ executable(
     'selection.c', 'attach.c', 'cp.c', 'logs.c', 'pause.c', 'publish.c',
     'allow.c', 'apply.c', 'audit.c', 'cache.c', 'check.c', 'diff.c', 'review.c', 'discard.c', 'doctor.c', 'grants.c', 'home.c', 'image.c',
     'jwks.c', 'learn.c', 'list.c', 'pool.c', 'status.c', 'stop.c', 'summary.c', 'table.c', 'verbs.c', 'wait.c',
-    'ocsf.c', 'prompt.c', 'secret.c',
+    'ocsf.c', 'inspect.c', 'prompt.c', 'save.c', 'secret.c',
     'why.c', 'pending.c', 'learn/draft.c', 'learn/fold.c', 'learn/observations.c',
     link_with: run_library, dependencies: [lib, dependency('smartcols')], install: true, install_dir: helperdir,
 )

@@ -114,6 +114,15 @@ static int put_workspace(json_t *parameters, const char *path, bool remote) {
     return 0;
 }
 
+/* For the relative paths of an own policy. */
+static void put_folder(json_t *parameters, const RunOptions *options) {
+    bool may_need_it = options->properties.count > 0 || (options->policy && strpbrk(options->policy, "/."));
+    AUTO_FREE char *folder = may_need_it && geteuid() != 0 ? getcwd(NULL, 0) : NULL;
+
+    if (folder && text_is_printable(folder))
+        json_put_string(parameters, "folder", folder);
+}
+
 static int connect_to_broker(void) {
     return geteuid() == 0 ? api_connect_privately() : api_connect();
 }
@@ -144,6 +153,7 @@ static int start(const Call *call, RunOptions *options, Message *ret) {
         return r;
     if (options->values.count > 0)
         parameters_put_hex_list(parameters, "parameters", options->values.items);
+    put_folder(parameters, options);
     if (options->changes)
         strv_take(&options->properties, xasprintf("Changes=%s", options->changes));
     parameters_put_hex_list(parameters, "command", call->arguments.items);

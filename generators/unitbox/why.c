@@ -9,6 +9,7 @@
 #include "credentials/encoding.h"
 #include "credentials/keys.h"
 #include "database/decision.h"
+#include "inspect.h"
 #include "policy/load.h"
 #include "report.h"
 #include "rules/path.h"
@@ -381,7 +382,7 @@ static int run(Call *call) {
     question.source.policy = words[0];
     const char *usual_method = question.body ? "POST" : "GET";
     if ((r = parse_request(&question, count == 3 ? words[1] : usual_method, words[count - 1])) < 0 ||
-        (r = parse_content(&question)) < 0 || (r = policy_load(&question.source, &question.policy)) < 0 ||
+        (r = parse_content(&question)) < 0 || (r = inspect_policy(&question.source, &question.policy)) < 0 ||
         (r = policy_require_values(question.policy)) < 0 ||
         (credential && (r = find_credential(&question, credential)) < 0))
         return r;

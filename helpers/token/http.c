@@ -1,6 +1,5 @@
 #include "http.h"
 
-#include <ctype.h>
 #include <sys/param.h>
 
 #include "base/alloc.h"
@@ -10,6 +9,7 @@
 #include "config.h"
 #include "credentials/encoding.h"
 #include "libcurl.h"
+#include "screen.h"
 #include "trust/client-certificate.h"
 #include "trust/pem.h"
 #include "trust/trust.h"
@@ -23,6 +23,7 @@ struct Http {
     CURL *curl;
     char *roots;
     char error[CURL_ERROR_SIZE];
+    char *refusal; /* why an address was not connected to */
 };
 
 /* Parsing the host's bundle takes longer than a whole start; its folder of hashed names is read on demand. */
@@ -56,6 +57,7 @@ void http_free(Http *http) {
         return;
     libcurl.easy_cleanup(http->curl);
     free(http->roots);
+    free(http->refusal);
     free(http);
 }
 
@@ -96,14 +98,24 @@ static void configure(Http *http, const char *url, HttpReply *reply) {
     libcurl.easy_setopt(curl, CURLOPT_WRITEDATA, reply);
 }
 
+static curl_socket_t open_screened(void *userdata, curlsocktype purpose, struct curl_sockaddr *address) {
+    const Minter *minter = userdata;
+
+    if (screen_address(&minter->policy->network, &address->addr) >= 0)
+        return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+    string_replace(&minter->http->refusal, xstrdup(failure_message()));
+    return CURL_SOCKET_BAD;
+}
+
 static void choose_route(const Minter *minter, const char *url) {
     const NetworkPolicy *network = &minter->policy->network;
-    const char *authority = url + strlen("https://");
-    AUTO_FREE char *host = xstrndup(authority, strcspn(authority, ":/?"));
+    AUTO_FREE char *host = issuer_host(url);
     CURL *curl = minter->http->curl;
 
-    for (char *c = host; *c; c++)
-        *c = (char)tolower((unsigned char)*c);
+    if (minter->policy->owner && !network_uses_proxy(network, host)) {
+        libcurl.easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, open_screened);
+        libcurl.easy_setopt(curl, CURLOPT_OPENSOCKETDATA, minter);
+    }
     /* Both are set either way, so that no variable has a say. */
     libcurl.easy_setopt(curl, CURLOPT_NOPROXY, "");
     libcurl.easy_setopt(curl, CURLOPT_PROXY, network_uses_proxy(network, host) ? network->proxy.host : "");
@@ -220,12 +232,20 @@ int http_call(Minter *minter, const HttpRequest *request, HttpReply *reply) {
     int r = minter->http ? 0 : http_open(minter);
     if (r < 0)
         return r;
+    int shown = (int)strcspn(request->url, "?");
+    AUTO_FREE char *host = issuer_host(request->url);
+    const Policy *policy = minter->policy;
+    if (policy->owner && network_uses_proxy(&policy->network, host) &&
+        (r = screen_host(&policy->network, host)) < 0)
+        return fail_context(r, "cannot reach %.*s", shown, request->url);
     r = minter->client_certificate ? present_certificate(minter) : 0;
     if (r < 0)
         return r;
 
-    int shown = (int)strcspn(request->url, "?");
     CURLcode code = perform(minter, request, reply);
+    AUTO_FREE char *refusal = TAKE(minter->http->refusal);
+    if (refusal && code == CURLE_COULDNT_CONNECT)
+        return fail(EACCES, "cannot reach %.*s: %s", shown, request->url, refusal);
     /* A gateway's 502 or 504 does not say what the issuer behind it did. */
     if (reply->status >= 300 && reply->status != 502 && reply->status != 504)
         minter->may_have_acted = false;

@@ -10,7 +10,7 @@
 static const Method methods[] = {
     {"Start", method_start,
      "command:L policy:s properties:l environment:l callerEnvironment:l name:s tenant:s workspace:s "
-     "continues:s parameters:l secrets:l "
+     "continues:s folder:s parameters:l secrets:l "
      "streams:s rows:i columns:i umask:i refusals:b dryRun:b warmOnly:b hex:b"},
     {"Exec", method_exec,
      "run:S command:L environment:l callerEnvironment:l folder:s timeout:i streams:s rows:i columns:i "

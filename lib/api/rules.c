@@ -17,17 +17,13 @@
 #define RULE_SIZE_MAX (2 * KIB)
 
 /* By the policy as the run got it, whatever its file says by now. */
-static int check_operator(const Caller *caller, const Run *run) {
+static int check_operator(const Caller *caller, const Run *run, const char *credential) {
     CLEANUP(policy_freep) Policy *policy = NULL;
 
     int r = live_read_policy(run->invocation, &policy);
     if (r < 0)
         return r;
-    if (!access_names_caller(&policy->operator_users, &policy->operator_groups, caller))
-        return fail(EPERM,
-                    "policy %s does not name user %u in OperatorUsers= or OperatorGroups=", policy->name,
-                    caller->uid);
-    return 0;
+    return access_check_operator(caller, policy, credential);
 }
 
 int proxy_connect(const Run *run, time_t patience_sec) {
@@ -136,7 +132,7 @@ static int add_rule(MethodCall *call, const char *key) {
         return r;
     if (run_has_ended(run))
         return fail(ESRCH, "run %s has ended", run->name);
-    if (call->caller->uid != 0 && (r = check_operator(call->caller, run)) < 0)
+    if (call->caller->uid != 0 && (r = check_operator(call->caller, run, credential)) < 0)
         return r;
     return change(call, run, key);
 }

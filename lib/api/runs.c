@@ -28,12 +28,20 @@ json_t *run_show(const Run *run) {
     return shown;
 }
 
+/* A policy's name also covers the own policies of that name, NAME@UID, so that stopping its runs misses none.
+ */
+static bool has_policy(const Run *run, const char *policy) {
+    const char *rest = text_after(run->policy, policy);
+
+    return rest && (!*rest || *rest == '@');
+}
+
 static bool is_selected(const MethodCall *call, const Run *run) {
     const char *policy = json_get_string(call->parameters, "policy"),
                *tenant = json_get_string(call->parameters, "tenant");
 
     return (call->caller->uid == 0 || run->caller.uid == call->caller->uid) &&
-           (!policy || streq(policy, run->policy)) && (!tenant || streq(tenant, run->tenant ?: ""));
+           (!policy || has_policy(run, policy)) && (!tenant || streq(tenant, run->tenant ?: ""));
 }
 
 /* A selection that can match no run is a mistake, such as a shell's variable that is not set. */

@@ -124,7 +124,8 @@ static bool may_use(const Caller *caller, const char *name) {
     CLEANUP(policy_freep) Policy *policy = NULL;
 
     return caller->uid == 0 ||
-           access_load_policy(&(RunRequest){.policy = {name}, .caller = caller}, &policy) >= 0;
+           (access_load_policy(&(RunRequest){.policy = {name}, .caller = caller}, &policy) >= 0 &&
+            !policy->owner);
 }
 
 int method_pools(MethodCall *call) {

@@ -289,7 +289,8 @@ static int check_fixed(Walk *walk) {
         return 0;
 
     AUTO_FREE char *who = writer_name(walk->writers);
-    return fail(EPERM, "%s can change %s; only root may be able to", who, walk->writers->folder);
+    return fail(EPERM, "%s can change %s; only %s may be able to", who, walk->writers->folder,
+                walk->opener == 0 ? "root" : "its user and root");
 }
 
 static int resolve(const char *path, bool fixed, ResolvedPath *ret) {
@@ -316,6 +317,19 @@ int path_resolve(const char *path, ResolvedPath *ret) {
 
 int path_resolve_fixed(const char *path, ResolvedPath *ret) {
     return resolve(path, true, ret);
+}
+
+int resolved_path_check_reachable(const ResolvedPath *resolved) {
+    struct statfs fs;
+
+    if (fstatfs(resolved->fd, &fs) < 0)
+        return fail(errno, "cannot inspect %s: %m", resolved->path);
+    if (faccessat(resolved->fd, "", S_ISDIR(resolved->st.st_mode) ? R_OK | X_OK : R_OK,
+                  AT_EMPTY_PATH | AT_EACCESS) < 0)
+        return fail(errno, "%m");
+    AUTO_CLOSE int again =
+        fs.f_type == PROC_SUPER_MAGIC ? -1 : path_reopen_here(resolved->fd, resolved->path);
+    return again < 0 ? fail(EPERM, "it is in /proc, or can be reached only through /proc") : 0;
 }
 
 int resolved_path_open(const ResolvedPath *resolved) {

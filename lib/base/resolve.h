@@ -24,6 +24,10 @@ int path_resolve(const char *path, ResolvedPath *ret);
 /* For a file that is later opened by its name: also refuses one that another user could change or replace. */
 int path_resolve_fixed(const char *path, ResolvedPath *ret);
 
+/* For a path that another user names, while root has taken on that user's rights: fails unless that user
+ * could read it too. Through /proc, this process reaches more. */
+int resolved_path_check_reachable(const ResolvedPath *resolved);
+
 /* Opens it for reading, and returns the descriptor. */
 int resolved_path_open(const ResolvedPath *resolved);
 

@@ -27,6 +27,14 @@ int caller_from_socket(int fd, Caller *ret) {
     return 0;
 }
 
+Caller caller_self(void) {
+    int count = getgroups(0, NULL);
+    gid_t *groups = xcalloc((size_t)count + 1, sizeof(gid_t));
+
+    count = getgroups(count, groups);
+    return (Caller){geteuid(), getegid(), groups, count < 0 ? 0 : (size_t)count, .is_self = true};
+}
+
 bool caller_is_in_group(const Caller *caller, gid_t gid) {
     for (size_t i = 0; i < caller->n_groups; i++)
         if (caller->groups[i] == gid)
@@ -63,7 +71,7 @@ static void insist(bool done) {
 #endif
 
 void caller_enter(const Caller *caller) {
-    if (caller->uid != 0)
+    if (caller->uid != 0 && !caller->is_self)
         insist(ID_CALL(setgroups, caller->n_groups, caller->groups) &&
                ID_CALL(setresgid, -1, caller->gid, -1) && ID_CALL(setresuid, -1, caller->uid, -1));
 }
@@ -71,7 +79,7 @@ void caller_enter(const Caller *caller) {
 void caller_leave(const Caller *caller) {
     int saved = errno;
 
-    if (caller->uid != 0)
+    if (caller->uid != 0 && !caller->is_self)
         insist(ID_CALL(setresuid, -1, 0, -1) && ID_CALL(setresgid, -1, 0, -1) && ID_CALL(setgroups, 0, NULL));
     errno = saved;
 }

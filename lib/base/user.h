@@ -15,18 +15,20 @@ typedef struct Caller {
     gid_t gid;
     gid_t *groups;
     size_t n_groups;
+    bool is_self; /* this process is that user, as when a verb does not go through the broker */
 } Caller;
 
 /* Whoever connected the socket, as the kernel recorded it then. */
 int caller_from_socket(int fd, Caller *ret);
+Caller caller_self(void);
 bool caller_is_in_group(const Caller *caller, gid_t gid);
 void caller_clear(Caller *caller);
 
 Caller caller_copy(const Caller *caller);
 
 /* Until caller_leave(), the kernel checks this thread's access by the caller's rights; no capability counts.
- * The real user stays root, so the caller cannot signal or trace the process. Both do nothing for root, and
- * abort if they fail. They keep errno and the failure message. */
+ * The real user stays root, so the caller cannot signal or trace the process. Both do nothing for root or
+ * for caller_self(), and abort if they fail. They keep errno and the failure message. */
 void caller_enter(const Caller *caller);
 void caller_leave(const Caller *caller);
 

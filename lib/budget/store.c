@@ -56,9 +56,11 @@ static int open_scope(BudgetStore *store, BudgetScope per, const char *folder, L
 }
 
 int budget_store_open(BudgetStore *store, const Policy *policy, Ledger *ledger) {
-    if (!name_is_valid(policy->name))
+    if (!policy->owner && !name_is_valid(policy->name))
         return fail(EINVAL, "a policy whose budgets outlast a run needs a name of " NAME_RULE);
-    AUTO_FREE char *folder = xasprintf(BUDGETS_DIR "/%s", policy->name);
+    /* A user's own policies count as one, or a new name would bring a fresh budget. */
+    AUTO_FREE char *folder = policy->owner ? xasprintf(BUDGETS_DIR "/@%u", policy->owner)
+                                           : xasprintf(BUDGETS_DIR "/%s", policy->name);
 
     /* Everyone locks in this order. */
     if (policy_has_budget_per(policy, BUDGET_PER_TENANT)) {

@@ -1,10 +1,17 @@
 #include "launch/access.h"
 
+#include <grp.h>
+#include <pwd.h>
+
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "launch/allowance.h"
+#include "policy/own.h"
 #include "policy/syntax.h"
+
+#define GROUP "unitbox"
+#define WITH_OWN_POLICIES "with OwnPolicies=yes in " BROKER_CONF
 
 bool access_names_caller(const Strv *users, const Strv *groups, const Caller *caller) {
     uint64_t id;
@@ -16,6 +23,30 @@ bool access_names_caller(const Strv *users, const Strv *groups, const Caller *ca
         if (account_find_id(group, true, &id) && caller_is_in_group(caller, (gid_t)id))
             return true;
     return false;
+}
+
+bool access_is_member(const Caller *caller) {
+    uint64_t gid;
+
+    return account_find_id(GROUP, true, &gid) && caller_is_in_group(caller, (gid_t)gid);
+}
+
+static int refuse_stranger(const Caller *caller, const char *policy) {
+    const struct passwd *user = getpwuid(caller->uid);
+    if (!user)
+        return fail(EPERM, "policy %s is for members of the group " GROUP ", and user %u is none", policy,
+                    caller->uid);
+
+    AUTO_FREE char *login = xstrdup(user->pw_name);
+    const struct group *group = getgrnam(GROUP);
+    for (char *const *member = group ? group->gr_mem : NULL; member && *member; member++)
+        if (streq(*member, login))
+            return fail(EPERM, "you joined the group " GROUP
+                               " after this session began; log in again, or run: newgrp " GROUP);
+    return fail(EPERM,
+                "policy %s is for members of the group " GROUP "; join it with: sudo usermod -aG " GROUP
+                " %s && newgrp " GROUP,
+                policy, login);
 }
 
 /* Before the property is loaded, since loading some would read a file. */
@@ -34,7 +65,7 @@ static int check_key(const char *property) {
         return 0;
     return fail(EPERM,
                 "-p %s=: only root may set that; others may lower a limit, add Deny=, Hide= or Show=, or set "
-                "Snapshot= or Changes=",
+                "Snapshot= or Changes=. More is open to a caller " WITH_OWN_POLICIES,
                 setting.key);
 }
 
@@ -48,39 +79,149 @@ static int check_tighter(const Policy *base, const Policy *policy) {
     return 0;
 }
 
-int access_load_policy(const RunRequest *request, Policy **ret) {
-    CLEANUP(policy_freep) Policy *base = NULL, *policy = NULL;
-    PolicySource plain = request->policy;
-    const char *name = plain.policy;
-    int r = 0;
+static int load_own(const PolicySource *given, const Caller *caller, Policy **ret) {
+    CLEANUP(policy_freep) Policy *policy = NULL;
+    PolicySource source = *given;
 
-    if (!policy_is_installed_name(name))
-        return fail(EPERM, "only root may name a policy by its file; others name an installed one");
-    if ((r = policy_check_tenant(plain.tenant)) < 0)
+    source.owner = caller;
+    source.uses_own_secrets = true;
+    int r = policy_load(&source, &policy);
+    if (r < 0)
         return r;
+
+    const char *base = policy->filesystem.base, *sites = policy->site->filesystem.base;
+    if (base && !streq(base, sites ?: "") && (r = allowance_check_image(caller, base)) < 0)
+        return r;
+    *ret = TAKE(policy);
+    return 0;
+}
+
+/* The installed policy as it is. One of the site's must name the caller. */
+static int load_granted(const PolicySource *source, const Caller *caller, Policy **ret) {
+    CLEANUP(policy_freep) Policy *policy = NULL;
+    const char *name = source->policy;
+    PolicySource plain = *source;
+    bool is_shipped = source->uses_own_secrets;
 
     /* Why a policy does not load would quote from files that the caller may have no right to read. */
     plain.properties = (Strv){0};
     plain.values = (Strv){0};
-    if (policy_load(&plain, &base) < 0)
+    if (policy_load(&plain, &policy) < 0)
         return fail(EPERM, "policy %s is missing or does not load; `unitbox check %s` says why", name, name);
-    if (!access_names_caller(&base->allow_users, &base->allow_groups, request->caller))
+    if (!is_shipped && !access_names_caller(&policy->allow_users, &policy->allow_groups, caller))
         return fail(EPERM, "policy %s does not name user %u in AllowUsers= or AllowGroups=", name,
-                    request->caller->uid);
-    if ((r = allowance_check_tenant(request->caller, plain.tenant)) < 0)
-        return r;
-    if (request->policy.properties.count == 0 && request->policy.values.count == 0) {
-        *ret = TAKE(base);
-        return 0;
-    }
+                    caller->uid);
+    *ret = TAKE(policy);
+    return 0;
+}
 
-    STRV_FOREACH (property, &request->policy.properties)
+static int load_tightened(const PolicySource *source, const Policy *base, Policy **ret) {
+    CLEANUP(policy_freep) Policy *policy = NULL;
+    int r;
+
+    STRV_FOREACH (property, &source->properties)
         if ((r = check_key(property)) < 0)
             return r;
-    if ((r = policy_load(&request->policy, &policy)) < 0 || (r = check_tighter(base, policy)) < 0)
+    r = policy_load(source, &policy);
+    if (r < 0)
+        return r;
+    r = check_tighter(base, policy);
+    if (r < 0)
         return r;
     *ret = TAKE(policy);
     return 0;
+}
+
+static bool has_own_file(const Caller *caller, const char *name) {
+    caller_enter(caller);
+    bool found = policy_is_own_name(caller->uid, name);
+    caller_leave(caller);
+    return found;
+}
+
+static int load_for(const PolicySource *given, const Caller *caller, Policy **ret) {
+    CLEANUP(policy_freep) Policy *base = NULL;
+    PolicySource source = *given;
+    const char *name = source.policy;
+
+    int has_own_policies = allowance_has_own_policies(caller);
+    if (has_own_policies < 0)
+        return has_own_policies;
+    if (has_own_policies && (!policy_is_installed_name(name) || has_own_file(caller, name)))
+        return load_own(&source, caller, ret);
+    if (!policy_is_installed_name(name))
+        return fail(EPERM, "only root may name a policy by its file, or a caller " WITH_OWN_POLICIES
+                           "; others name an installed one");
+    if (policy_is_missing(name) && has_own_file(caller, name))
+        return fail(EPERM, "policy %s is your own, which only a caller " WITH_OWN_POLICIES " may use", name);
+
+    source.uses_own_secrets = policy_is_shipped(name);
+    if (source.uses_own_secrets && !has_own_policies && !access_is_member(caller))
+        return refuse_stranger(caller, name);
+    /* So that its caller may add rules to the run. That fails if a file of the site's in it grants more. */
+    int r = source.uses_own_secrets && has_own_policies ? load_own(&source, caller, ret) : -EPERM;
+    if (r != -EPERM)
+        return r;
+    r = load_granted(&source, caller, &base);
+    if (r < 0)
+        return r;
+    if (source.properties.count == 0 && source.values.count == 0) {
+        *ret = TAKE(base);
+        return 0;
+    }
+    r = load_tightened(&source, base, ret);
+    return r == -EPERM && has_own_policies ? load_own(&source, caller, ret) : r;
+}
+
+int access_load_policy(const RunRequest *request, Policy **ret) {
+    int r = policy_check_tenant(request->policy.tenant);
+    if (r < 0)
+        return r;
+    r = allowance_check_tenant(request->caller, request->policy.tenant);
+    if (r < 0)
+        return r;
+    return load_for(&request->policy, request->caller, ret);
+}
+
+int access_load_as_self(const PolicySource *source, Policy **ret) {
+    CLEANUP(caller_clear) Caller self = caller_self();
+
+    return load_for(source, &self, ret);
+}
+
+int access_load_to_inspect(const PolicySource *source, Policy **ret, char **ret_refusal) {
+    CLEANUP(caller_clear) Caller self = caller_self();
+
+    if (self.uid == 0)
+        return policy_load(source, ret);
+    int r = load_for(source, &self, ret);
+    if (r >= 0 || policy_is_own_name(self.uid, source->policy))
+        return r;
+
+    AUTO_FREE char *refusal = xstrdup(failure_message());
+    r = policy_load(source, ret);
+    if (r >= 0 && (access_is_member(&self) || allowance_has_own_policies(&self) > 0))
+        *ret_refusal = TAKE(refusal);
+    return r;
+}
+
+int access_check_operator(const Caller *caller, const Policy *policy, const char *credential_name) {
+    const Credential *credential = credential_name ? policy_find_credential(policy, credential_name) : NULL;
+
+    if (access_names_caller(&policy->operator_users, &policy->operator_groups, caller))
+        return 0;
+
+    int has_own_policies = allowance_has_own_policies(caller);
+    if (has_own_policies < 0)
+        return has_own_policies;
+    if (has_own_policies && policy->owner == caller->uid) {
+        if (credential && !credential_is_callers(credential))
+            return fail(EPERM, "[Credential %s] is the site's, and only root may add a rule to it",
+                        credential_name);
+        return 0;
+    }
+    return fail(EPERM, "policy %s does not name user %u in OperatorUsers= or OperatorGroups=", policy->name,
+                caller->uid);
 }
 
 int access_open_workspace(const Caller *caller, const char *path, ResolvedPath *ret) {

@@ -16,13 +16,14 @@
 #include "run/live.h"
 #include "run/record.h"
 
-#define BROKER_CONF SITE_DIR "/broker.conf"
-
 /* One section's settings. A number is 0 if it is not set. */
 typedef struct Allowance {
     uint64_t runs_max, kept_max;
     bool limits_tenants;
     Strv tenants;
+    bool sets_own_policies, own_policies;
+    bool sets_images;
+    Strv images;
 } Allowance;
 
 typedef struct BrokerConfig {
@@ -34,36 +35,58 @@ typedef struct BrokerConfig {
     Strv auditor_groups;
 } BrokerConfig;
 
+static void allowance_clear(Allowance *allowance) {
+    strv_clear(&allowance->tenants);
+    strv_clear(&allowance->images);
+}
+
 static void broker_config_clear(BrokerConfig *config) {
-    strv_clear(&config->all.tenants);
-    strv_clear(&config->own.tenants);
-    strv_clear(&config->other.tenants);
+    allowance_clear(&config->all);
+    allowance_clear(&config->own);
+    allowance_clear(&config->other);
     strv_clear(&config->auditor_groups);
 }
 
-static int parse_tenants(const char *value, Allowance *allowance) {
-    allowance->limits_tenants = true;
-    if (!*value)
-        strv_clear(&allowance->tenants);
+static int parse_patterns(const Setting *setting, const char *what, Strv *patterns) {
+    if (!*setting->value)
+        strv_clear(patterns);
 
-    int r = strv_split(&allowance->tenants, value);
+    int r = strv_split(patterns, setting->value);
     if (r < 0)
         return r;
-    STRV_FOREACH (pattern, &allowance->tenants)
+    STRV_FOREACH (pattern, patterns)
         if (!text_only(pattern, ASCII_LETTERS ASCII_DIGITS "-_.*"))
-            return fail(EINVAL,
-                        "Tenants=: '%s' is not a tenant's name or a pattern with '*'; blanks part them",
-                        pattern);
+            return fail(EINVAL, "%s=: '%s' is not %s name or a pattern with '*'; blanks part them",
+                        setting->key, pattern, what);
     return 0;
+}
+
+static bool patterns_match(const Strv *patterns, const char *name) {
+    STRV_FOREACH (pattern, patterns)
+        if (fnmatch(pattern, name, 0) == 0)
+            return true;
+    return false;
 }
 
 static int parse_key(const Setting *setting, Allowance *allowance) {
     if (streq(setting->key, "RunsMax"))
         return parse_number(setting->value, 1, UINT32_MAX, &allowance->runs_max);
-    if (streq(setting->key, "Tenants"))
-        return parse_tenants(setting->value, allowance);
+    if (streq(setting->key, "Tenants")) {
+        allowance->limits_tenants = true;
+        return parse_patterns(setting, "a tenant's", &allowance->tenants);
+    }
+    if (streq(setting->key, "Images")) {
+        allowance->sets_images = true;
+        return parse_patterns(setting, "an image's", &allowance->images);
+    }
+    if (streq(setting->key, "OwnPolicies")) {
+        allowance->sets_own_policies = true;
+        return key_boolean(NULL, setting, &allowance->own_policies);
+    }
     if (!streq(setting->key, "KeptMax"))
-        return fail(EINVAL, "unknown key %s=; there are AuditorGroups=, RunsMax=, KeptMax= and Tenants=",
+        return fail(EINVAL,
+                    "unknown key %s=; there are AuditorGroups=, OwnPolicies=, Images=, RunsMax=, KeptMax= "
+                    "and Tenants=",
                     setting->key);
 
     int r = parse_size(setting->value, &allowance->kept_max);
@@ -122,8 +145,9 @@ static int parse_setting(const Setting *setting, void *userdata) {
         return parse_auditors(setting, &config->auditor_groups);
     if (setting->name) {
         bool known = account_find_id(setting->name, false, &uid);
-        /* A misspelt name would leave the user who was meant with every tenant. */
-        if (!known && streq(setting->key, "Tenants"))
+        /* A misspelt name would leave the user who was meant with all that [Callers] grants. */
+        if (!known && (streq(setting->key, "Tenants") || streq(setting->key, "OwnPolicies") ||
+                       streq(setting->key, "Images")))
             return fail(EINVAL, "%s: there is no user %s", setting->origin, setting->name);
         allowance = known && uid == config->uid ? &config->own : &config->other;
     }
@@ -156,6 +180,29 @@ int allowance_is_auditor(const Caller *caller) {
     return r < 0 ? r : access_names_caller(&(Strv){0}, &config.auditor_groups, caller);
 }
 
+int allowance_has_own_policies(const Caller *caller) {
+    CLEANUP(broker_config_clear) BrokerConfig config = {caller->uid};
+
+    int r = read_config(&config);
+    if (r < 0)
+        return r;
+    if (config.own.sets_own_policies)
+        return config.own.own_policies;
+    /* Every account can reach the broker, those of services too. */
+    return config.all.own_policies && access_is_member(caller);
+}
+
+int allowance_check_image(const Caller *caller, const char *image) {
+    CLEANUP(broker_config_clear) BrokerConfig config = {caller->uid};
+
+    int r = read_config(&config);
+    if (r < 0)
+        return r;
+    if (patterns_match(config.own.sets_images ? &config.own.images : &config.all.images, image))
+        return 0;
+    return fail(EPERM, "Base=: %s is not among the Images= of user %u in " BROKER_CONF, image, caller->uid);
+}
+
 int allowance_check_tenant(const Caller *caller, const char *tenant) {
     CLEANUP(broker_config_clear) BrokerConfig config = {caller->uid};
 
@@ -166,11 +213,8 @@ int allowance_check_tenant(const Caller *caller, const char *tenant) {
         return r;
 
     const Allowance *allowance = config.own.limits_tenants ? &config.own : &config.all;
-    if (!allowance->limits_tenants)
+    if (!allowance->limits_tenants || patterns_match(&allowance->tenants, tenant))
         return 0;
-    STRV_FOREACH (pattern, &allowance->tenants)
-        if (fnmatch(pattern, tenant, 0) == 0)
-            return 0;
     return fail(EPERM, "user %u may not act for tenant %s, which is not among its Tenants= in " BROKER_CONF,
                 caller->uid, tenant);
 }

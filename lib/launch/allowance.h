@@ -3,6 +3,14 @@
 /* What broker.conf allows a caller other than root. */
 
 #include "base/user.h"
+#include "config.h"
+
+#define BROKER_CONF SITE_DIR "/broker.conf"
+
+/* Returns 1 if OwnPolicies=yes holds for the caller. */
+int allowance_has_own_policies(const Caller *caller);
+/* Whether an own policy may have that image as its base. */
+int allowance_check_image(const Caller *caller, const char *image);
 
 /* Returns 1 if the caller may read everyone's audit. */
 int allowance_is_auditor(const Caller *caller);

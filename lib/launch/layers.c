@@ -73,11 +73,14 @@ static int prepare_base(Launch *launch) {
 /* Files in different folders may have one name, so a policy given by its path is known by that. */
 static char *identify_policy(const Launch *launch) {
     const char *given = launch->request->policy.policy, *name = launch->policy->name;
+    const char *folder = launch->request->policy.folder;
 
-    if (name_is_valid(given) && streq(given, name))
-        return xstrdup(name);
+    /* Also for an own one, so that a caller who widens a policy keeps what its runs have stored. */
+    if (policy_is_installed_name(given))
+        return xstrdup(given);
 
-    AUTO_FREE char *path = realpath(given, NULL),
+    AUTO_FREE char *whole = folder && *given != '/' ? xasprintf("%s/%s", folder, given) : xstrdup(given);
+    AUTO_FREE char *path = realpath(whole, NULL),
                    *installed = xasprintf(SITE_DIR "/policies/%s.policy", name);
     if (path && streq(path, installed) && name_is_valid(name))
         return xstrdup(name);

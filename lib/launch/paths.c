@@ -117,8 +117,18 @@ int paths_check_workspace(const char *real, const struct stat *st, uid_t caller,
     return r < 0 || (r = check_workspace(real, st, caller)) < 0 ? fail_context(r, "the workspace") : 0;
 }
 
-int paths_open_read_only(const char *path, const SecretList *secrets, ResolvedPath *ret) {
+static int resolve_as(const Caller *opener, const char *path, ResolvedPath *ret) {
+    caller_enter(opener);
     int r = path_resolve(path, ret);
+    if (r >= 0 && opener->uid != 0 && (r = resolved_path_check_reachable(ret)) < 0)
+        r = fail_context(r, "cannot open %s", path);
+    caller_leave(opener);
+    return r;
+}
+
+int paths_open_read_only(const char *path, const Caller *opener, const SecretList *secrets,
+                         ResolvedPath *ret) {
+    int r = resolve_as(opener, path, ret);
     /* The run sees /usr already, with or without a credential store in it. */
     if (r >= 0 && !streq(ret->path, "/usr"))
         r = check_resolved(ret->path, &ret->st, secrets);
@@ -128,9 +138,7 @@ int paths_open_read_only(const char *path, const SecretList *secrets, ResolvedPa
 }
 
 int paths_open_callers(const char *path, const Caller *caller, const SecretList *secrets, ResolvedPath *ret) {
-    caller_enter(caller);
-    int r = path_resolve(path, ret);
-    caller_leave(caller);
+    int r = resolve_as(caller, path, ret);
     if (r < 0)
         return r;
     if (!S_ISDIR(ret->st.st_mode) && !S_ISREG(ret->st.st_mode))

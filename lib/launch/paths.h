@@ -17,7 +17,8 @@ extern const char *const credential_stores[];
 int paths_check_workspace(const char *real, const struct stat *st, uid_t caller, const SecretList *secrets);
 
 /* Resolves and checks a path of ReadOnly=, which may also name a file, or a part of the system. */
-int paths_open_read_only(const char *path, const SecretList *secrets, ResolvedPath *ret);
+int paths_open_read_only(const char *path, const Caller *opener, const SecretList *secrets,
+                         ResolvedPath *ret);
 
 /* The same with the caller's rights, and never the caller's whole home. */
 int paths_open_callers(const char *path, const Caller *caller, const SecretList *secrets, ResolvedPath *ret);

@@ -80,6 +80,50 @@ static int open_workspace(Launch *launch, const Run *earlier) {
     return paths_check_workspace(workspace->path, &workspace->st, caller->uid, &launch->secrets);
 }
 
+static int load_policy(Launch *launch, const Run *earlier) {
+    RunRequest request = *launch->request;
+
+    if (request.caller->uid == 0)
+        return policy_load(&request.policy, &launch->policy);
+    request.policy.workspace = earlier ? earlier->workspace : launch->paths.workspace.path;
+    return access_load_policy(&request, &launch->policy);
+}
+
+/* Those that an own policy adds are read with its owner's rights. */
+static int read_trusted_cas(Launch *launch) {
+    const Policy *policy = launch->policy;
+    const Strv *paths = &policy->network.trust_ca;
+    CLEANUP(strv_clear) Strv callers = {0};
+    AUTO_FREE char *sites = NULL, *added = NULL;
+
+    if (!policy->owner)
+        return trust_read_files(paths, policy->is_fixed, &launch->trust_ca);
+
+    int r = trust_read_files(&policy->site->network.trust_ca, true, &sites);
+    if (r < 0)
+        return r;
+    STRV_FOREACH (path, paths)
+        if (!strv_contains(&policy->site->network.trust_ca, path))
+            strv_add(&callers, path);
+    caller_enter(launch->request->caller);
+    r = trust_read_files(&callers, true, &added);
+    caller_leave(launch->request->caller);
+    if (r < 0)
+        return r;
+    launch->trust_ca = xasprintf("%s%s", sites, added);
+    return 0;
+}
+
+/* With whose rights a ReadOnly= path is opened. */
+static const Caller *find_opener(const Launch *launch, const char *path) {
+    static const Caller root = {0};
+    const Policy *policy = launch->policy;
+
+    if (policy->owner && !strv_contains(&policy->site->filesystem.read_only, path))
+        return launch->request->caller;
+    return &root;
+}
+
 static int check_request(Launch *launch, const Run *earlier) {
     const RunRequest *request = launch->request;
 
@@ -88,8 +132,7 @@ static int check_request(Launch *launch, const Run *earlier) {
     if (request->name && !name_is_valid(request->name))
         return fail(EINVAL, "'%s' cannot name a run: use " NAME_RULE, request->name);
 
-    int r = request->caller->uid == 0 ? policy_load(&request->policy, &launch->policy)
-                                      : access_load_policy(request, &launch->policy);
+    int r = load_policy(launch, earlier);
     if (r < 0)
         return r;
 
@@ -100,7 +143,7 @@ static int check_request(Launch *launch, const Run *earlier) {
         return r;
     if ((r = environment_check(request, policy)) < 0 ||
         (r = secrets_locate(policy, request->pooled ? NULL : request->caller, &launch->secrets)) < 0 ||
-        (r = trust_read_files(&policy->network.trust_ca, policy->is_fixed, &launch->trust_ca)) < 0)
+        (r = read_trusted_cas(launch)) < 0)
         return r;
     if (!request->pooled && (r = secrets_add_given(policy, &request->secrets, &launch->secrets)) < 0)
         return r;
@@ -109,7 +152,7 @@ static int check_request(Launch *launch, const Run *earlier) {
 
         if (path_in_callers_home(path))
             continue;
-        if ((r = paths_open_read_only(path, &launch->secrets, &resolved)) < 0)
+        if ((r = paths_open_read_only(path, find_opener(launch, path), &launch->secrets, &resolved)) < 0)
             return r;
         view_paths_add(&launch->paths, PATH_READ_ONLY, path, &resolved);
     }

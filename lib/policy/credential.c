@@ -215,6 +215,15 @@ static int key_url(Policy *policy, const Setting *setting, void *field) {
     return 0;
 }
 
+char *issuer_host(const char *url) {
+    const char *authority = url + strlen("https://");
+    bool is_ipv6 = *authority == '[';
+    char *host = xstrndup(authority + is_ipv6, strcspn(authority + is_ipv6, is_ipv6 ? "]" : ":/?"));
+
+    host_name_normalise(host);
+    return host;
+}
+
 /* IAM has variables of its own: ${SERVICE:KEY}, and ${*}, ${?} and ${$} for those characters. */
 static const char *find_iam_variable(const char *text) {
     for (; (text = strstr(text, "${")); text++) {

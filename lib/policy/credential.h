@@ -92,6 +92,9 @@ extern const Section credential_section;
 /* NULL past the last type. */
 const char *credential_type_name(CredentialType type);
 
+/* The host of one of a credential's URLs, as rules spell it; an IPv6 address without its brackets. */
+char *issuer_host(const char *url);
+
 /* Where `key` was given its value, or NULL if it has none. */
 const char *credential_key_origin(const Credential *credential, const char *key);
 

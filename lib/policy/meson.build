@@ -1,6 +1,6 @@
 lib_sources += files(
     'agent.c', 'budget.c', 'cache.c', 'credential.c', 'credential-types.c', 'database.c', 'filesystem.c',
-    'limits.c', 'load.c', 'network.c', 'path-secrets.c', 'policy.c',
+    'limits.c', 'load.c', 'network.c', 'own.c', 'path-secrets.c', 'policy.c',
     'process.c', 'ruling.c', 'section.c', 'ssh.c', 'syntax.c', 'system-calls.c', 'lint.c', 'variables.c',
 )
 

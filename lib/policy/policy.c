@@ -86,6 +86,7 @@ void policy_free(Policy *policy) {
     for (const Section *const *section = sections; *section; section++)
         (*section)->clear(policy);
     json_decref(policy->settings);
+    policy_free(policy->site);
     free(policy->name);
     free(policy->tenant);
     free(policy->tenant_needed_by);
@@ -243,6 +244,8 @@ json_t *policy_export(const Policy *policy, const char *const *only) {
     json_t *exported = must(
         json_pack("{ss, ss?, so}", "name", policy->name, "tenant", policy->tenant, "settings", settings));
     describe_words(exported, "values", &policy->values);
+    if (policy->owner)
+        json_put_number(exported, "owner", policy->owner);
     return exported;
 }
 
@@ -255,6 +258,7 @@ int policy_import(const json_t *exported, Policy **ret) {
         return fail(EBADMSG, "no policy was handed over");
 
     CLEANUP(policy_freep) Policy *policy = policy_new(name, json_get_string(exported, "tenant"));
+    policy->owner = (uid_t)json_get_number(exported, "owner");
     json_array_foreach (json_object_get(exported, "values"), i, entry)
         strv_add(&policy->values, json_string_value(entry) ?: "");
     json_array_foreach (json_object_get(exported, "settings"), i, entry) {

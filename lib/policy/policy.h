@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include "base/quantity.h"
 #include "policy/agent.h"
 #include "policy/budget.h"
@@ -31,6 +33,8 @@ struct Policy {
     char *tenant_needed_by; /* where and why, if the policy needs a tenant and has none */
     size_t n_rules, n_conditions;
     bool is_fixed; /* no other user can change its files */
+    uid_t owner;   /* of an own policy, as in policy/own.h; else 0 */
+    Policy *site;  /* for the launcher: the site's part of an own policy */
 
     AgentPolicy agent;
     ProcessPolicy process;

@@ -1,6 +1,7 @@
 #include "rules/address.h"
 
 #include <arpa/inet.h>
+#include <ifaddrs.h>
 #include <stdio.h>
 
 #include "base/alloc.h"
@@ -129,4 +130,18 @@ bool prefix_list_contains(const PrefixList *list, const Address *address) {
 
 bool address_is_private(const Address *address) {
     return any_contains(private_prefixes, n_private_prefixes, address);
+}
+
+DEFINE_CLEANUP(struct ifaddrs *, freeifaddrs)
+
+bool address_is_own(const Address *address) {
+    CLEANUP(freeifaddrsp) struct ifaddrs *list = NULL;
+    Address own;
+
+    if (getifaddrs(&list) < 0)
+        return true;
+    for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next)
+        if (entry->ifa_addr && address_from_socket(entry->ifa_addr, &own) && address_equal(&own, address))
+            return true;
+    return false;
 }

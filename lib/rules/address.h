@@ -55,3 +55,5 @@ extern const Prefix private_prefixes[];
 extern const size_t n_private_prefixes;
 
 bool address_is_private(const Address *address);
+/* Whether it is one of this host's. If those cannot be listed, any address is. */
+bool address_is_own(const Address *address);

@@ -113,7 +113,7 @@ def test_only_a_policy_that_names_the_caller_starts(unitbox, policy, shared, wri
     own = policy("[Policy]\nAllowUsers=tester\n")
     assert [attempt(own.stem), attempt(shared[1], "neighbour")] == ["started\n"] * 2
     assert "does not name user" in attempt(own.stem, "neighbour")
-    assert "does not name user" in attempt("default")
+    assert "members of the group unitbox" in attempt("default")
     assert "does not name user" in attempt(policy(f"[Policy]\nInclude={own.stem}\n").stem)
     for name in own, f"{own.stem}.policy", f"../policies/{own.stem}":
         assert "only root may name a policy by its file" in attempt(name)

@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "config.h"
+#include "policy/own.h"
 #include "policy/ruling.h"
 #include "report.h"
 #include "rules/secret-mark.h"
@@ -90,7 +91,8 @@ static void write_paths(Draft *draft, const json_t *setting) {
 }
 
 static bool is_site_default(const char *origin) {
-    return text_after(origin, SITE_DIR "/defaults.policy:");
+    return text_after(origin, SITE_DIR "/defaults.policy:") ||
+           text_after(origin, SITE_DIR "/" OWN_DEFAULTS ":");
 }
 
 /* Whether an Allow= gives way to the rules that are learned. */

@@ -8,6 +8,7 @@
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/text.h"
+#include "launch/access.h"
 #include "launch/launch.h"
 #include "policy/ruling.h"
 #include "report.h"
@@ -38,7 +39,18 @@ static void remember(json_t **set, const char *key) {
         json_object_set(*set, key, json_true());
 }
 
-static int load_policy(Observations *observed, const char *name) {
+/* Whether the user could run it today does not matter. */
+static int load(const PolicySource *source, Policy **ret) {
+    AUTO_FREE char *refusal = NULL;
+
+    return access_load_to_inspect(source, ret, &refusal);
+}
+
+static int load_policy(Observations *observed, const char *audited_name) {
+    AUTO_FREE char *own_suffix = xasprintf("@%u", geteuid());
+    AUTO_FREE char *name =
+        xstrndup(audited_name,
+                 strlen(audited_name) - (text_ends_with(audited_name, own_suffix) ? strlen(own_suffix) : 0));
     CLEANUP(policy_freep) Policy *agent = NULL;
     PolicySource source = observed->source;
     sd_id128_t id;
@@ -53,10 +65,13 @@ static int load_policy(Observations *observed, const char *name) {
     /* A permanent agent's file loads for its own tenant alone. */
     if (text_ends_with(source.policy, ".agent") && policy_load(&observed->source, &agent) >= 0)
         source.tenant = agent->tenant ?: source.tenant;
-    if ((r = policy_load(&source, &observed->policy)) < 0)
+    if ((r = load(&source, &observed->policy)) < 0)
         return observed->source.policy ? r : fail_context(r, "name the run's policy with --policy");
 
-    observed->source.policy = observed->source.policy ?: observed->policy->name;
+    if (!observed->source.policy) {
+        string_replace(&observed->policy->name, TAKE(name));
+        observed->source.policy = observed->policy->name;
+    }
     observed->used = xcalloc(observed->policy->n_rules + 1, sizeof(bool));
     observed->reached = must(json_object());
     for (size_t i = 0; i < ELEMENTS(observed->usage); i++)
@@ -79,7 +94,7 @@ static int begin(Reading *reading, const json_t *entry) {
         if (json_get_string(entry, field))
             strv_take(&source.values, xasprintf("%s=%s", parameter, json_get_string(entry, field)));
     }
-    r = policy_load(&source, &reading->policy);
+    r = load(&source, &reading->policy);
     strv_clear(&source.values);
     if (r < 0)
         return r;

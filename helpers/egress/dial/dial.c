@@ -4,7 +4,6 @@
 
 #include "dial/dial.h"
 
-#include <ifaddrs.h>
 #include <sys/param.h>
 
 #include "base/alloc.h"
@@ -47,8 +46,6 @@ struct Dial {
     AddressText address;
     char *suggestion;
 };
-
-DEFINE_CLEANUP(struct ifaddrs *, freeifaddrs)
 
 static void resolve(Dial *dial, DialState state, const char *name) {
     lookup_free(dial->lookup);
@@ -108,19 +105,6 @@ static int wait_until(Dial *dial, uint64_t due) {
     return -EINPROGRESS;
 }
 
-/* If the host's addresses cannot be listed, any address counts as one of them. */
-static bool is_own_address(const Address *address) {
-    CLEANUP(freeifaddrsp) struct ifaddrs *list = NULL;
-    Address own;
-
-    if (getifaddrs(&list) < 0)
-        return true;
-    for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next)
-        if (entry->ifa_addr && address_from_socket(entry->ifa_addr, &own) && address_equal(&own, address))
-            return true;
-    return false;
-}
-
 static int refuse_address(Dial *dial, const Address *address, const char *why, bool suggest) {
     dial->address = address_format(address);
     string_replace(&dial->suggestion, suggest ? xasprintf("AllowPrivate=%s", dial->address.text) : NULL);
@@ -156,7 +140,7 @@ static int check_address(Dial *dial, const Address *address) {
             dial, address, "that is private: the host's loopback, of which HostPort= opens one port", true);
     if (address_is_private(address))
         return refuse_address(dial, address, "that is private", true);
-    return is_own_address(address) ? refuse_address(dial, address, "that is this host's own", true) : 0;
+    return address_is_own(address) ? refuse_address(dial, address, "that is this host's own", true) : 0;
 }
 
 /* The policy names it, but the unit's address filter could be opened only for what the policy spells out. */
