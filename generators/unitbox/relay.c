@@ -206,7 +206,7 @@ static bool write_filtered(Pump *pump, TerminalFilter *filter, size_t size) {
 }
 
 static void *pump_output(void *userdata) {
-    static const char *const complaints[] = {"bwrap: ", "unshare: unshare failed"};
+    static const char *const complaints[] = {"bwrap: ", "unshare: unshare failed", "No usable sandbox!"};
     Pump *pump = userdata;
     TerminalFilter filter = {0};
     bool filtered = isatty(pump->to), reader_left = false;

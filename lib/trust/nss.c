@@ -16,8 +16,8 @@
 #define CERTIFICATE_MAX 1200 /* so that both rows fit in a page */
 
 /* Named by the attribute's number. Those that the rows have come first. NSS asks for the others too. */
-static const char schema[] =
-    "CREATE TABLE nssPublic (id,a0,a1,a2,a170,a3,a81,a82,a11,a80,a101,a102,"
+static const char columns[] =
+    "(id,a0,a1,a2,a170,a3,a81,a82,a11,a80,a101,a102,"
     "ace536358,ace536359,ace53635a,ace53635b,ace536360,ace5363b4,"
     "a10,a12,a83,a84,a85,a86,a87,a88,a89,a8a,a8b,a90,a100,a103,a104,a105,a106,a107,a108,a109,a10a,a10b,a10c,"
     "a110,a111,a120,a121,a122,a123,a124,a125,a126,a127,a128,a129,a130,a131,a132,a133,a134,a160,a161,a162,"
@@ -89,10 +89,14 @@ static void add_row(uint8_t *page, uint8_t *header, const Value *values, size_t 
     put_16(header + 8 + 2 * rows, free_end - size);
 }
 
-static void put_first_page(uint8_t *page) {
-    const Value table[] = {LITERAL(KIND_TEXT, "table"), LITERAL(KIND_TEXT, "nssPublic"),
-                           LITERAL(KIND_TEXT, "nssPublic"), LITERAL(KIND_BYTE, "\2"),
-                           LITERAL(KIND_TEXT, schema)};
+static void put_first_page(uint8_t *page, const char *name) {
+    AUTO_FREE char *schema = xasprintf("CREATE TABLE %s %s", name, columns);
+    const Value named = {KIND_TEXT, name, strlen(name)};
+    const Value table[] = {LITERAL(KIND_TEXT, "table"),
+                           named,
+                           named,
+                           LITERAL(KIND_BYTE, "\2"),
+                           {KIND_TEXT, schema, strlen(schema)}};
 
     memcpy(page, "SQLite format 3", 16);
     put_16(page + 16, PAGE);
@@ -162,8 +166,16 @@ char *nss_make_database(const uint8_t *der, size_t size) {
         TRUSTED_ISSUER,           MUST_VERIFY,        MUST_VERIFY, MUST_VERIFY, NO,       hash,
     };
 
-    put_first_page(file);
+    put_first_page(file, "nssPublic");
     add_row(file + PAGE, file + PAGE, certificate, ELEMENTS(certificate));
     add_row(file + PAGE, file + PAGE, trust, ELEMENTS(trust));
+    return hex_encode(file, sizeof(file));
+}
+
+char *nss_make_key_database(void) {
+    uint8_t file[2 * PAGE] = {[PAGE] = TABLE_LEAF};
+
+    put_first_page(file, "nssPrivate");
+    put_16(file + PAGE + 5, PAGE);
     return hex_encode(file, sizeof(file));
 }

@@ -200,9 +200,11 @@ static void put_hashed(json_t *files, const char *pem) {
 static void put_nss_database(json_t *files, const char *pem) {
     CLEANUP(pem_block_clear) PemBlock block = {0};
     AUTO_FREE char *database = pem_next(&pem, &block) > 0 ? nss_make_database(block.der, block.size) : NULL;
+    AUTO_FREE char *keys = nss_make_key_database();
 
     if (database)
         put_file(files, NSS_DATABASE, "hex", database);
+    put_file(files, NSS_KEY_DATABASE, "hex", keys);
 }
 
 int trust_public_roots(const Policy *policy, const char *trust_ca_pem, char **ret_pem) {

@@ -83,8 +83,15 @@ def test_browser_trusts_the_run(browser, inside, serve, site):
     assert "from the site" in inside(BROWSERS[browser], site)
 
 
+def test_chromiums_own_sandbox_is_named(unitbox):
+    command = "chromium", "--headless", "--dump-dom", "data:text/html,<p>inside"
+    assert "set NestedSandbox=yes" in unitbox("run", *command, timeout=180).stderr
+    assert "<p>inside" in unitbox("run", "-p", "NestedSandbox=yes", *command, timeout=180).stdout
+
+
 def test_certutil_reads_and_extends_the_database(inside, site):
     listed = inside("""
+        certutil -d ~/.pki/nssdb -L; certutil -d /etc/pki/nssdb -L -n unitbox
         openssl req -x509 -newkey ec -pkeyopt group:P-256 -nodes -keyout key -out own -subj /CN=own
         certutil -d ~/.pki/nssdb -A -n own -t C,, -i own; certutil -d ~/.pki/nssdb -L""", site)
     assert {tuple(line.split()) for line in listed.splitlines()} >= {("unitbox", "C,,"), ("own", "C,,")}

@@ -143,6 +143,11 @@ def test_nss_database_trusts_this_runs_ca_also_in_a_kept_home(unitbox, folder, p
         (certificate, hashlib.sha1(certificate).digest(), "CE534352")]
 
 
+def test_chromiums_complaint_names_the_line(unitbox):
+    complain = "sh", "-c", "echo '[1:ERROR:zygote_host_impl_linux.cc:130] No usable sandbox! If' >&2; exit 1"
+    assert "set NestedSandbox=yes" in unitbox("run", *complain).stderr
+
+
 def test_own_processes_can_be_traced_but_not_init_nor_past_the_filter(unitbox):
     result = unitbox("run", "sh", "-c", """
         strace -qq -e trace=write echo traced

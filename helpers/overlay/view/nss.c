@@ -13,23 +13,30 @@
 
 #define PKI_FOLDER "/run/pki"
 
-static int fill(View *view, int folder_fd, const Agent *agent) {
-    AUTO_FREE char *database = NULL;
+static int copy_database(View *view, const char *path, int folder_fd) {
+    AUTO_FREE char *database = NULL, *copy = xasprintf("nssdb/%s", basename(path));
     size_t size;
 
-    AUTO_CLOSE int original = open_resolved(view->root_fd, NSS_DATABASE, O_RDONLY, RESOLVE_IN_ROOT);
+    AUTO_CLOSE int original = open_resolved(view->root_fd, path, O_RDONLY, RESOLVE_IN_ROOT);
     if (original < 0)
         return original;
     int r = fd_read_all(original, MIB, &database, &size);
     if (r < 0)
         return r;
-    r = mkdir_parents(folder_fd, "nssdb", 0700);
+    return file_write(folder_fd, copy, 0600, database, size);
+}
+
+static int fill(View *view, int folder_fd, const Agent *agent) {
+    int r = mkdir_parents(folder_fd, "nssdb", 0700);
     if (r < 0)
         return r;
-    r = file_write(folder_fd, "nssdb/cert9.db", 0600, database, size);
+    r = copy_database(view, NSS_DATABASE, folder_fd);
     if (r < 0)
         return r;
-    for (const char *const *path = OPTIONS(".", "nssdb", "nssdb/cert9.db"); *path; path++)
+    r = copy_database(view, NSS_KEY_DATABASE, folder_fd);
+    if (r < 0)
+        return r;
+    for (const char *const *path = OPTIONS(".", "nssdb", "nssdb/cert9.db", "nssdb/key4.db"); *path; path++)
         if (fchownat(folder_fd, *path, agent->uid, agent->gid, AT_SYMLINK_NOFOLLOW) < 0)
             return fail(errno, "cannot give " PKI_FOLDER " to the run's user: %m");
     return 0;
