@@ -262,14 +262,18 @@ static int run_worker(const Survey *survey, const int more_fds[UPDATE_FDS_MAX], 
                       const void *context, json_t *result) {
     Worker worker = {
         .user = &NOBODY,
-        .capabilities = WORKER_WRITES | WORKER_OVERLAY_ATTRIBUTES,
+        .capabilities = WORKER_WRITES,
         .changes_files = true,
         .copies_files = true,
         .fds = {survey->generations->fd, survey->current_fd},
     };
 
-    if (more_fds)
+    /* Only for a run's layers. The broker has none to read, and may not change its root. */
+    if (more_fds && more_fds[0] > 0) {
         memcpy(worker.fds + 2, more_fds, UPDATE_FDS_MAX * sizeof(int));
+        worker.capabilities |= WORKER_OVERLAY_ATTRIBUTES;
+        worker.root_fd = survey->generations->fd;
+    }
     return worker_run(&worker, job, context, result);
 }
 

@@ -55,7 +55,7 @@ typedef struct Update {
     /* Runs before the update takes effect, and only if it changes anything. It may be NULL. */
     int (*announce)(const void *context, const json_t *result);
     const void *context;
-    int fds[UPDATE_FDS_MAX]; /* that `edit` needs */
+    int fds[UPDATE_FDS_MAX]; /* the run's layers, if `edit` reads any */
     json_t *state;           /* further members of the state, or NULL */
 } Update;
 
