@@ -32,7 +32,7 @@ typedef struct Job {
     Audit *audit;
     bool withheld;
     bool published[CACHES_MAX], saved; /* it has changed that cache; the home */
-    bool finished;                     /* the run, which was no capture and no recovery */
+    bool finished;                     /* it has ended a run, as a capture or a recovery does not */
     int report_fd;                     /* standard input, unless it is a capture */
 } Job;
 
@@ -158,6 +158,8 @@ static int work(Job *job) {
         finish_cache(job, i, r >= 0 && run_has_succeeded(job->run));
     if (!scratch_exists(job->run->invocation))
         shut_down(job->given.scratch_fd);
+    /* The caller's next run may want to update the snapshot while we tidy. */
+    changes_job_clear(&job->given);
     return r < 0 ? fail(r, "%s", failure) : 0;
 }
 

@@ -230,7 +230,7 @@ static int settle_log(Merge *merge, uint32_t index) {
         return 0;
 
     const char *added = text_after(ours.data, base.data ?: "");
-    if (!added || !ends_a_line(&base))
+    if (!added || !ends_a_line(&base) || streq(ours.data, theirs.data))
         return 0;
     return write_log(merge, index, path, &theirs, added);
 }

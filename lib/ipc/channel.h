@@ -6,7 +6,7 @@
 #include "base/json.h"
 
 #define CHANNEL_MESSAGE_MAX ((size_t)128 * 1024)
-#define CHANNEL_FDS_MAX 64
+#define CHANNEL_FDS_MAX 96
 
 typedef struct Message {
     json_t *body;

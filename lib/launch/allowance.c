@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 #include <sys/file.h>
+#include <sys/param.h>
 
 #include "base/alloc.h"
 #include "base/fail.h"
@@ -9,12 +10,15 @@
 #include "base/quantity.h"
 #include "base/resolve.h"
 #include "base/text.h"
+#include "cache/home.h"
 #include "changes/kept.h"
 #include "launch/access.h"
 #include "policy/load.h"
 #include "policy/syntax.h"
 #include "run/live.h"
 #include "run/record.h"
+
+#define KEPT_MAX_DEFAULT (20 * GIB)
 
 /* One section's settings. A number is 0 if it is not set. */
 typedef struct Allowance {
@@ -286,7 +290,7 @@ static int check_caller(const BrokerConfig *config, const Caller *caller, bool k
 
 int allowance_claim(const Caller *caller, const char *tenant, bool keeps_changes, int *ret_lock) {
     CLEANUP(broker_config_clear)
-    BrokerConfig config = {caller->uid, .all = {64, 20 * GIB}, .tenant = tenant,
+    BrokerConfig config = {caller->uid, .all = {64, KEPT_MAX_DEFAULT}, .tenant = tenant,
                            .tenants_runs_max = UNLIMITED, .tenant_runs_max = UNLIMITED};
 
     int r = read_config(&config);
@@ -311,5 +315,28 @@ int allowance_claim(const Caller *caller, const char *tenant, bool keeps_changes
     if (r < 0)
         return r;
     *ret_lock = take_fd(&lock);
+    return 0;
+}
+
+int allowance_check_homes(const Caller *caller) {
+    CLEANUP(broker_config_clear) BrokerConfig config = {caller->uid, .all.kept_max = KEPT_MAX_DEFAULT};
+    AUTO_JSON json_t *homes = NULL;
+    uint64_t bytes = 0;
+
+    if (caller->uid == 0)
+        return 0;
+    int r = read_config(&config);
+    if (r < 0)
+        return r;
+    r = home_list(format_number(caller->uid).text, &homes);
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < json_array_size(homes); i++)
+        bytes += MAX(json_get_number(json_array_get(homes, i), "bytes"), MIB);
+    if (bytes >= (config.own.kept_max ?: config.all.kept_max))
+        return fail(EDQUOT,
+                    "user %u has %s in persistent homes, which reaches its KeptMax= in " BROKER_CONF
+                    "; see unitbox home list, and clear some",
+                    caller->uid, format_size(bytes).text);
     return 0;
 }

@@ -21,3 +21,6 @@ int allowance_check_tenant(const Caller *caller, const char *tenant);
 /* Checks the caller's runs and kept changes, and the tenant's runs, which bound root too. `tenant` may be
  * NULL. If any limit applies, it gives a lock, to be held until the run counts. */
 int allowance_claim(const Caller *caller, const char *tenant, bool keeps_changes, int *ret_lock);
+
+/* A caller can have a home for any number of workspaces and tenants, so HomeMax= alone bounds nothing. */
+int allowance_check_homes(const Caller *caller);

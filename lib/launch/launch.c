@@ -89,6 +89,13 @@ static int start(Launch *launch, int *allowance_fd) {
     return claim_submit(launch, &claim);
 }
 
+static int check_home(const Launch *launch) {
+    int r = home_recover(launch->run->home);
+    if (r < 0)
+        return r;
+    return allowance_check_homes(launch->request->caller);
+}
+
 int launch_start(Launch *launch) {
     AUTO_CLOSE int allowance_fd = -1;
 
@@ -98,7 +105,7 @@ int launch_start(Launch *launch) {
     r = layers_fork_earlier(launch);
     if (r < 0)
         return r;
-    r = launch->run->home ? home_recover(launch->run->home) : 0;
+    r = launch->run->home ? check_home(launch) : 0;
     if (r < 0)
         return r;
     r = claim_allowance(launch, &allowance_fd);

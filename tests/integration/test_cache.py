@@ -90,6 +90,12 @@ def test_a_run_that_wrote_nothing_waits_for_no_writer(cache):
         os.close(lock)
 
 
+def test_the_most_caches_beside_a_workspace(cache, workspace):
+    most = cache.policy("Access=write", *(f"[Cache c{n}]\nPath=~/{n}" for n in range(15)))
+    cache.run("touch a", "--workspace", workspace, policy=most)
+    assert cache.run("ls", policy=most) == "a\n"
+
+
 def test_only_a_writer_that_succeeds_publishes(cache):
     writer, reader = (cache.policy("Share=policies", access) for access in ["Access=write", ""])
     cache.run("touch good", policy=writer)

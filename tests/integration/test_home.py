@@ -3,11 +3,13 @@
 import json
 import os
 import random
+import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
-from support import leftovers
+from support import leftovers, machine
 from support.machine import output, wait_until
 from support.runs import start_ready, unit_property
 
@@ -206,7 +208,7 @@ def test_two_runs_at_once_lose_nothing(home):
         *"12012212", "new", "('ok',) (0,) (2,)", "1", "y", "('ok',) (0,) (1,)"]
 
 
-def test_a_home_above_its_size_is_saved_and_starts_no_run(home, unitbox):
+def test_a_home_above_its_size_is_saved_and_starts_no_run(home, unitbox, write_file):
     small = {"policy": home.policy("HomeMax=1M"), "user": "tester"}
     result = home.call("echo talk >talk; mkdir -p .cache/big; head -c 2M /dev/zero >.cache/big/x", **small)
     assert result.status == 0 and "more than HomeMax=1M" in result.stderr and ".cache/big" in result.stderr
@@ -217,6 +219,36 @@ def test_a_home_above_its_size_is_saved_and_starts_no_run(home, unitbox):
         assert complaint in unitbox("home", "clear", "-a", path, user="tester").stderr
     assert unitbox("home", "clear", "-a", "~/.cache/big/", user="tester").stdout == "Removed from 1 home.\n"
     assert home.run("cat talk; ls .cache", **small) == "talk\n"
+
+    write_file("/etc/unitbox/broker.conf", "[Callers]\nKeptMax=2M\n")
+    home.run("true", user="tester")
+    assert "KeptMax=" in home.call("true", user="tester").stderr
+    assert unitbox("home", "clear", "--policy", home.default, user="tester").status == 0
+    home.run("true", **small)
+
+
+@pytest.mark.once
+def test_it_waits_for_room_on_a_full_disk(home, folder):
+    with machine.state_on_a_disk_of("1700M", folder):
+        process = home.start("yes | head -c 40M >big")
+        output("fallocate", "-l", shutil.disk_usage(HOMES).free - (100 << 20), HOMES.with_name("other"))
+        assert "its home waits unsaved" in process.communicate()[1] and process.returncode == 125
+        wait_until(lambda: not leftovers.units(), 30)
+        HOMES.with_name("other").unlink()
+        assert home.run("uniq -c big").split() == [str(20 << 20), "y"]
+
+
+def test_a_saved_placeholder_and_ca_are_worthless(home, secret, serve, ca):
+    token, server = secret("key"), serve("api.test")
+    online = home.policy(f"[Network]\nAllowPrivate={server.address}\nTrustCA={ca.path}\n"
+                         "[Credential api]\nType=static\nSecret=key\nVariable=KEY\nAllow=api.test")
+    call = 'curl -so /dev/null -w "%{{http_code}} " -H "Authorization: Bearer {}" https://api.test/'.format
+    home.run(f'{call("$KEY")}; echo $KEY >key; cp $SSL_CERT_FILE ca; '
+             f'{call("$KEY")} --cacert ca --capath /tmp', policy=online)
+    assert home.run(f'{call("$(cat key)")}; {call("$KEY")} --cacert ca --capath /tmp || {call("$KEY")}',
+                    policy=online) == "403 000 200 "
+    assert len(server.requests) == 3
+    assert subprocess.run(["grep", "-rq", token, HOMES]).returncode == 1
 
 
 def test_pools_caches_and_runs_without_a_command(home, unitbox):

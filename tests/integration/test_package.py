@@ -63,6 +63,14 @@ def test_purge_leaves_nothing(deb, agent):
                 if Path(path).exists()]
 
 
+def test_purge_keeps_homes(deb, unitbox):
+    run = "run", "-pHome=persistent"
+    assert unitbox(*run, "sh", "-c", "echo said >talk").status == 0
+    assert "persistent homes" in dpkg("--purge", "unitbox")
+    dpkg("--install", deb)
+    assert unitbox(*run, "cat", "talk").stdout == "said\n"
+
+
 def test_purge_keeps_changes_even_of_a_live_run(deb, unitbox, workspace):
     process = start_ready(unitbox, "-u", "last", "--workspace", workspace, "sh", "-c",
                           "echo work >file; echo ready; cat")

@@ -14,6 +14,8 @@
 
 /* The workspace's upper layer, its work folder and its mask. */
 #define SPARE_FOLDERS 3
+/* The first two, for a persistent home. */
+#define SPARE_HOME_FOLDERS 2
 
 typedef struct IdMap {
     char text[256];
@@ -101,12 +103,28 @@ int layer_bind_groupless(View *view, int folder_fd, const Agent *owner) {
     return r < 0 ? r : take_fd(&fd);
 }
 
+/* Homes and caches are root's, and share one map. */
+static int prepare_roots_map(View *view, const Agent *agent) {
+    if (view->roots_fd <= 0)
+        view->roots_fd = make_id_map(swapping(0, agent->uid), swapping(0, agent->gid));
+    return view->roots_fd < 0 ? view->roots_fd : 0;
+}
+
+static int map_lower(View *view, int mount_fd, const struct stat *folder, const Agent *agent) {
+    if (folder->st_uid != 0 || folder->st_gid != 0)
+        return layer_map_owner(mount_fd, folder, agent);
+    int r = prepare_roots_map(view, agent);
+    if (r < 0)
+        return r;
+    return apply_id_map(mount_fd, view->roots_fd);
+}
+
 int layer_make_lower(View *view, int folder_fd, const struct stat *folder, const Agent *agent) {
     AUTO_CLOSE int lower = mount_clone(folder_fd, "", false, MOUNT_READ_ONLY);
 
     if (lower < 0)
         return lower;
-    int r = layer_map_owner(lower, folder, agent);
+    int r = map_lower(view, lower, folder, agent);
     if (r < 0)
         return r;
     r = view_stage(view, lower);
@@ -115,11 +133,14 @@ int layer_make_lower(View *view, int folder_fd, const struct stat *folder, const
     return take_fd(&lower);
 }
 
-int layer_prepare_folders(View *view) {
-    for (; view->n_spare_folders < SPARE_FOLDERS; view->n_spare_folders++)
+int layer_prepare(View *view, const Agent *agent) {
+    const bool has_home = view->stage->policy->filesystem.persistent_home;
+    const size_t count = SPARE_FOLDERS + (has_home ? SPARE_HOME_FOLDERS : 0);
+
+    for (; view->n_spare_folders < count; view->n_spare_folders++)
         if (mkdirat(view->scratch_fd, format_number(view->n_spare_folders).text, 0700) < 0)
             return fail(errno, "cannot create a layer: %m");
-    return 0;
+    return has_home ? prepare_roots_map(view, agent) : 0;
 }
 
 int layer_make_folder(View *view, const char *name) {

@@ -35,6 +35,7 @@ int layer_mount_durable(View *view, int upper_fd, const int *lower_fds, size_t c
 /* Durable if the run's changes are kept. */
 int layer_mount_workspace(View *view, int upper_fd, const int *lower_fds, size_t count);
 
-/* For a pooled sandbox, so that its claim finds them made. A folder takes ext4 ten times as long as a rename.
+/* For a pooled sandbox, so that its claim finds folders and ID maps made. A folder takes ext4 ten times as
+ * long as a rename.
  */
-int layer_prepare_folders(View *view);
+int layer_prepare(View *view, const Agent *agent);

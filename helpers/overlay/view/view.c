@@ -124,7 +124,7 @@ int view_add_agent(View *view, const Agent *agent) {
     r = view_add_nss(view, agent);
     if (r < 0)
         return r;
-    r = view->stage->setup.pooled ? layer_prepare_folders(view) : 0;
+    r = view->stage->setup.pooled ? layer_prepare(view, agent) : 0;
     if (r < 0)
         return r;
     return add_cgroup(view, agent);

@@ -35,6 +35,7 @@ typedef struct View {
     Strv secrets, settings; /* as in the workspace's masks, but absolute */
     int holding_fd;         /* the other end of the layers' held_fd, once there is one */
     bool has_nss;
+    int roots_fd; /* the ID map for a folder of root's, once it is needed */
     size_t n_staged;
     size_t n_spare_folders;
     Part *parts;

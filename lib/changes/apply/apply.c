@@ -167,8 +167,7 @@ static int finish_folder(Apply *apply, uint32_t index) {
     AUTO_CLOSE int fd = destination_open_entry(&apply->review->destination, index, O_RDONLY | O_DIRECTORY);
     if (fd < 0)
         return fd;
-    if (due && !apply->options->no_xattrs && entry->parent != NO_ENTRY &&
-        (entry->flags & (ENTRY_IN_LAYER | ENTRY_MOVED)))
+    if (due && entry->parent != NO_ENTRY && (entry->flags & (ENTRY_IN_LAYER | ENTRY_MOVED)))
         r = content_unpack_xattrs(apply->changes, entry, fd);
     if (r >= 0 && (fstat(fd, &st) < 0 ||
                    ((due || geteuid() != 0) && st.st_mode != mode && fchmod(fd, mode & ALLPERMS) < 0) ||
@@ -305,7 +304,7 @@ int changes_apply(Review *review, const ApplyOptions *options) {
         .review = review,
         .changes = changes,
         .options = options,
-        .staging = {.review = review, .xattrs = !options->no_xattrs, .fd = -1},
+        .staging = {.review = review, .fd = -1},
         .count = (uint32_t)changes->header.n_entries,
         .touched = xcalloc(changes->header.n_entries, sizeof(bool)),
     };

@@ -4,7 +4,6 @@
 
 typedef struct ApplyOptions {
     bool force; /* the run's version wins each conflict */
-    bool no_xattrs;
 } ApplyOptions;
 
 /* Carries out a review, with the rights of the calling process, and marks in review->changes->applied what is

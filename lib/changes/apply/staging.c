@@ -97,7 +97,7 @@ static int prepare_file(Staging *staging, uint32_t index, const char *name) {
 
     AUTO_CLOSE int fd = openat(staging->fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     int r = fd < 0 ? fail(errno, "%m") : staging_fill(staging->review, index, fd);
-    if (r >= 0 && staging->xattrs && entry->xattrs_size > 0)
+    if (r >= 0 && entry->xattrs_size > 0)
         r = content_unpack_xattrs(changes, entry, fd);
     if (r < 0 || (r = inherit_access(staging, index, fd)) < 0)
         return r;

@@ -8,8 +8,7 @@
 
 typedef struct Staging {
     Review *review;
-    bool sync_each; /* else the caller syncs the file system */
-    bool xattrs;
+    bool sync_each;  /* else the caller syncs the file system */
     uint32_t anchor; /* whose folder is open */
     int fd;
     uid_t owner; /* for new files in that folder */
