@@ -49,6 +49,7 @@ def test_installed_package_is_healthy(deb, unitbox):
     assert {name for name, check in checks.items() if check["state"] != "ok"} == lacking
     assert systemctl("is-enabled", "unitbox-broker.socket", "unitbox-sweep.timer").split() == ["enabled"] * 2
     assert unitbox("--version").stdout == "unitbox " + output("dpkg-deb", "--field", deb, "Version")
+    assert output("getent", "group", "unitbox").startswith("unitbox:")
     assert "unitbox" in output("journalctl", "--dump-catalog", "ac46d6006e644347a5e1f9389835a827")
     compiled_in = output("dpkg-deb", "--field", deb, "Built-Using").strip()
     assert bool(compiled_in) == (machine.KIND == "clean12")

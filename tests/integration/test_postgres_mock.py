@@ -1,5 +1,8 @@
 """postgres:// rules against a scripted server: on every machine, and with what a real one never sends."""
 
+import base64
+import hashlib
+import hmac
 import json
 import struct
 
@@ -7,6 +10,8 @@ import pytest
 
 from support.network import tcp_server
 from support.postgres import FILES
+
+pytest_plugins = ["support.users"]
 
 PASSWORD = "the-real-password"
 
@@ -98,6 +103,22 @@ def test_only_allowed_statements_arrive_and_the_parser_is_replaced(talk):
 def test_server_must_prove_that_it_knows_the_password(talk, last):
     [[error, end]], heard = talk(impostor(last))
     assert "did not prove" in error and end == "closed" and PASSWORD not in str(heard)
+
+
+@pytest.mark.once
+def test_password_may_be_a_secret_of_the_callers(talk, user_secret):
+    user_secret("db", "stored-0123456789\n", None)
+    talk.policy.write_text(talk.policy.read_text().replace("Secret=db", "Secret=user:db"))
+    first, last = talk(impostor(b""))[1][:2]
+
+    # The client's proof, as in RFC 5802.
+    unproven, _, proof = last.partition(b",p=")
+    challenge = b"r=" + first.rpartition(b"r=")[2] + b"x,s=c2FsdA==,i=4096"
+    key = hmac.digest(hashlib.pbkdf2_hmac("sha256", b"stored-0123456789", b"salt", 4096), b"Client Key",
+                      "sha256")
+    signature = hmac.digest(hashlib.sha256(key).digest(),
+                            b",".join([first.partition(b",,")[2], challenge, unproven]), "sha256")
+    assert base64.b64decode(proof) == bytes(a ^ b for a, b in zip(key, signature))
 
 
 def test_nothing_counts_that_comes_before_tls(talk):
