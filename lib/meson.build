@@ -20,6 +20,7 @@ subdir('cache')
 subdir('image')
 subdir('copy')
 subdir('launch')
+subdir('reload')
 subdir('api')
 
 lib_includes = include_directories('.', '..')

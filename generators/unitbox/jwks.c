@@ -4,23 +4,14 @@
 #include "base/text.h"
 #include "credentials/encoding.h"
 #include "credentials/jose.h"
-#include "launch/encryption.h"
 #include "launch/secrets.h"
 #include "policy/load.h"
 #include "report.h"
 #include "verb.h"
 
-static int read_key(const SecretFile *file, char **ret) {
-    if (!file->encrypted)
-        return fd_read_all(file->fd, SECRET_SIZE_MAX, ret, NULL);
-
-    AUTO_CLOSE int encrypted = open(file->path, O_RDONLY | O_CLOEXEC);
-    if (encrypted < 0)
-        return fail(errno, "cannot open %s: %m", file->path);
-    AUTO_CLOSE int plain = credential_decrypt(file->id, encrypted);
-    if (plain < 0)
-        return fail_context(plain, "cannot decrypt %s", file->path);
-    return fd_read_all(plain, SECRET_SIZE_MAX, ret, NULL);
+static int read_key(SecretFile *file, char **ret) {
+    int r = secret_decrypt(file);
+    return r < 0 ? r : fd_read_all(file->fd, SECRET_SIZE_MAX, ret, NULL);
 }
 
 static int add_key(const Credential *credential, json_t *keys) {

@@ -6,7 +6,11 @@
 #include "table.h"
 #include "verb.h"
 
-static void add_row(struct libscols_table *table, const Run *run, const json_t *changes) {
+static void add_row(struct libscols_table *table, const Run *run, const json_t *record) {
+    const json_t *changes = json_object_get(record, "changes");
+    const char *policy_state = json_get_string(record, "policy_state");
+    AUTO_FREE char *policy =
+        policy_state ? xasprintf("%s (%s)", run->policy, policy_state) : xstrdup(run->policy);
     uint64_t now = now_usec(CLOCK_REALTIME), started = run->started;
     uint64_t files = json_get_number(changes, "files");
     uint64_t seconds = now > started ? (now - started) / USEC_PER_SEC : 0;
@@ -25,7 +29,7 @@ static void add_row(struct libscols_table *table, const Run *run, const json_t *
                                                       name,
                                                       run_state(run),
                                                       run_has_ended(run) ? status.text : NULL,
-                                                      run->policy,
+                                                      policy,
                                                       run->tenant,
                                                       age,
                                                       changes ? waiting : NULL,
@@ -78,7 +82,7 @@ static int run(Call *call) {
         r = run_from_json(one, &listed);
         if (r < 0)
             return r;
-        add_row(table, listed, json_object_get(one, "changes"));
+        add_row(table, listed, one);
     }
     scols_print_table(table);
     printf("\n%s%s listed.%s%s\n", colour(COLOUR_BOLD), report_count(json_array_size(runs), "run").text,

@@ -46,14 +46,23 @@ static void print_waiting(const Run *run, const json_t *changes) {
                    report_count(json_get_number(changes, "files"), "file").text, size.text, name);
 }
 
-static void print_status(const Run *run, const json_t *changes) {
+static const char *explain_policy_state(const char *state) {
+    if (!state)
+        return "";
+    return streq(state, "changed") ? "; it has changed since, see `unitbox reload`"
+                                   : "; partly reloaded, and only a new run gets the rest";
+}
+
+static void print_status(const Run *run, const json_t *record) {
+    const json_t *changes = json_object_get(record, "changes");
     AUTO_FREE char *command = text_escape(run->command), *unit = plan_unit_name("run", run->name, "service");
     const struct passwd *account = getpwuid(run->caller.uid);
 
     printf("%s%s%s %s - %s\n", report_state_colour(run), state_mark(run), colour(COLOUR_OFF), run->name,
            command);
     print_state(run);
-    report_row("Policy", "%s (%.12s)", run->policy, run->policy_hash);
+    report_row("Policy", "%s (%.12s)%s", run->policy, run->policy_hash,
+               explain_policy_state(json_get_string(record, "policy_state")));
     report_row("Caller", "%u (%s)", run->caller.uid, account ? account->pw_name : "unknown");
     print_text("Tenant", run->tenant);
     STRV_FOREACH (assignment, &run->parameters)
@@ -90,7 +99,7 @@ static int run(Call *call) {
     if (as_json)
         report_json(record);
     else
-        print_status(shown, json_object_get(record, "changes"));
+        print_status(shown, record);
     return EXIT_SUCCESS;
 }
 

@@ -26,15 +26,11 @@
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "control.h"
-#include "credentials/encoding.h"
 #include "http/upstream.h"
 #include "listener.h"
 #include "protocols.h"
 #include "published.h"
 #include "run/helper.h"
-#include "run/secret.h"
-
-#define LOGIN_SIZE_MAX (4 * KIB)
 
 typedef struct Egress {
     Helper helper;
@@ -101,18 +97,6 @@ static int on_barrier(void *userdata) {
     return audit_queue_commit(egress->proxy.audit_queue, false);
 }
 
-static int read_login(Proxy *proxy) {
-    AUTO_WIPE char *login = NULL;
-
-    int r = secret_read(proxy->policy->network.proxy.secret, &login);
-    if (r < 0)
-        return fail_context(r, "UpstreamProxySecret=");
-    if (!strchr(login, ':') || strlen(login) > LOGIN_SIZE_MAX)
-        return fail(EINVAL, "UpstreamProxySecret= must hold USER:PASSWORD, in at most 4K");
-    proxy->upstream_login = base64_encode(login);
-    return 0;
-}
-
 static int watch_signals(Egress *egress) {
     sigset_t signals;
 
@@ -154,14 +138,15 @@ static int start_listeners(Egress *egress) {
                            take_fd(&sockets->listeners.items[i]));
     if (r >= 0 && sockets->publish_fd >= 0)
         r = published_start(&egress->published, proxy, take_fd(&sockets->publish_fd));
-    return r < 0 ? r : control_start(&egress->control, proxy, take_fd(&sockets->control_fd));
+    return r < 0 ? r : control_start(&egress->control, take_fd(&sockets->control_fd));
 }
 
 static int serve(Egress *egress) {
     Proxy *proxy = &egress->proxy;
     int r;
 
-    if ((proxy->policy->network.proxy.secret && (r = read_login(proxy)) < 0) ||
+    if ((proxy->policy->network.proxy.secret &&
+         (r = proxy_read_login(proxy->policy->network.proxy.secret, &proxy->upstream_login)) < 0) ||
         (r = watch_tokens(egress)) < 0 || (r = start_listeners(egress)) < 0 ||
         (r = helper_report_ready(NULL)) < 0)
         return r;
@@ -173,7 +158,7 @@ static int run(Egress *egress) {
     Helper *helper = &egress->helper;
     Proxy *proxy = &egress->proxy;
 
-    control_prepare(&egress->control, helper->policy);
+    control_prepare(&egress->control, proxy, helper->policy);
     proxy_init(
         proxy, helper->policy, audit_queue_new(helper->audit, network_audit_max(&helper->policy->network)),
         tls_new(egress->authority.key, egress->authority.certificate, helper->trust_ca), upstream_dispatch);

@@ -12,7 +12,7 @@ if not llhttp.found()
     )
 endif
 
-egress_sources = files('control.c', 'downstream.c', 'listener.c', 'protocols.c', 'published.c', 'tunnel.c')
+egress_sources = files('amend.c', 'control.c', 'downstream.c', 'listener.c', 'protocols.c', 'published.c', 'tunnel.c')
 egress_dependencies = [
     lib, libssl, llhttp, dependency('libnghttp2', version: '>= 1.52'), dependency('libcares', version: '>= 1.18'),
 ]

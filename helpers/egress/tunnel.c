@@ -307,7 +307,7 @@ size_t tunnels_cut(Proxy *proxy, const Rule *rule) {
     size_t count = 0;
 
     LIST_FOREACH(tunnel, &proxy->tunnels, link)
-    if (!tunnel->cut && route_is_denied_by(&tunnel->route, tunnel->address, rule)) {
+    if (!tunnel->cut && route_is_denied_by(proxy, &tunnel->route, tunnel->address, rule)) {
         route_cut(proxy, &tunnel->route, tunnel->address, rule);
         tunnel->cut = true;
         tunnel->up.done = tunnel->down.done = false;

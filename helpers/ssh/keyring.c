@@ -184,33 +184,137 @@ static const Destination *find_first(const Keyring *keyring, const Credential *c
     return NULL;
 }
 
+static int digest_secret(const char *secret, uint8_t ret[SHA256_SIZE]) {
+    AUTO_WIPE char *text = NULL;
+
+    int r = secret_read(secret, &text);
+    if (r >= 0)
+        sha256(text, strlen(text), ret);
+    return r;
+}
+
 static int load_key(Keyring *keyring, const CredentialList *credentials, const char *secret) {
     size_t first = keyring->count;
+    uint8_t digest[SHA256_SIZE];
     Bytes key;
 
-    int r = add_key(keyring, credentials, secret);
+    int r = digest_secret(secret, digest);
+    if (r < 0)
+        return r;
+    r = add_key(keyring, credentials, secret);
     if (r < 0)
         return r;
     r = identify_key(keyring, &key);
     if (r < 0)
         return r;
-    for (size_t i = first; i < keyring->count; i++)
+    for (size_t i = first; i < keyring->count; i++) {
         keyring->destinations[i].key = bytes_copy(key);
+        memcpy(keyring->destinations[i].digest, digest, sizeof(digest));
+    }
     return 0;
+}
+
+static int record_key(const Keyring *keyring, const Credential *credential, const char *result,
+                      Audit *audit) {
+    AUTO_FREE char *fingerprint = ssh_fingerprint(find_first(keyring, credential)->key);
+
+    return audit_emit(audit, AUDIT_TOKEN_ISSUE,
+                      AUDIT_FIELDS({"CREDENTIAL", credential->name},
+                                   {"TYPE", credential_type_name(credential->type)}, {"RESULT", result},
+                                   {"FINGERPRINT", fingerprint}),
+                      "Gave ssh-agent the key of credential '%s'", credential->name);
 }
 
 static int load_credential(Keyring *keyring, const Policy *policy, const Credential *credential,
                            Audit *audit) {
     int r = find_first(keyring, credential) ? 0 : load_key(keyring, &policy->credentials, credential->secret);
+    return r < 0 ? r : record_key(keyring, credential, "issued", audit);
+}
+
+/* Takes a key out of ssh-agent, unless a destination still has it. */
+static int release_key(Keyring *keyring, Bytes key) {
+    const size_t head = 1 + sizeof(uint32_t);
+    AUTO_FREE uint8_t *request = xcalloc(head + key.size, 1);
+    Bytes answer;
+
+    for (size_t i = 0; i < keyring->count; i++)
+        if (bytes_equal(keyring->destinations[i].key, key))
+            return 0;
+    request[0] = SSH_AGENTC_REMOVE_IDENTITY;
+    memcpy(request + 1, &(uint32_t){htobe32((uint32_t)key.size)}, sizeof(uint32_t));
+    memcpy(request + head, key.data, key.size);
+
+    AUTO_CLOSE int fd = keyring_connect();
+    if (fd < 0)
+        return fd;
+    int r = keyring_ask(fd, (Bytes){request, head + key.size}, &answer);
+    if (r < 0)
+        return r;
+    if (*answer.data != SSH_AGENT_SUCCESS)
+        return fail(EIO, "ssh-agent did not give up the old key");
+    keyring->n_keys--;
+    return 0;
+}
+
+static void remove_destinations(Keyring *keyring, const Credential *credential) {
+    size_t kept = 0;
+
+    for (size_t i = 0; i < keyring->count; i++) {
+        Destination destination = keyring->destinations[i];
+
+        if (destination.credential != credential) {
+            keyring->destinations[kept++] = destination;
+            continue;
+        }
+        free(destination.key.data);
+        free(destination.host_key.data);
+    }
+    keyring->count = kept;
+}
+
+/* For all credentials that share the secret. Returns whether it has changed. */
+static int replace_key(Keyring *keyring, const Policy *policy, const Credential *credential, Audit *audit) {
+    CLEANUP(keyring_clear) Keyring fresh = {.n_keys = keyring->n_keys};
+    uint8_t digest[SHA256_SIZE];
+
+    int r = digest_secret(credential->secret, digest);
+    if (r < 0 || memcmp(digest, find_first(keyring, credential)->digest, sizeof(digest)) == 0)
+        return r;
+    r = load_key(&fresh, &policy->credentials, credential->secret);
+    if (r == -EEXIST)
+        return fail(r, "its secret has changed, but holds a key that the run has already");
     if (r < 0)
         return r;
 
-    AUTO_FREE char *fingerprint = ssh_fingerprint(find_first(keyring, credential)->key);
-    return audit_emit(audit, AUDIT_TOKEN_ISSUE,
-                      AUDIT_FIELDS({"CREDENTIAL", credential->name},
-                                   {"TYPE", credential_type_name(credential->type)}, {"RESULT", "issued"},
-                                   {"FINGERPRINT", fingerprint}),
-                      "Gave ssh-agent the key of credential '%s'", credential->name);
+    keyring->n_keys = fresh.n_keys;
+    for (Destination *old = keyring->destinations; old < keyring->destinations + keyring->count; old++)
+        if (has_key(old->credential, credential->secret)) {
+            free(old->key.data);
+            old->key = bytes_copy(fresh.destinations->key);
+            memcpy(old->digest, fresh.destinations->digest, sizeof(old->digest));
+        }
+    r = record_key(keyring, credential, "rotated", audit);
+    return r < 0 ? r : 1;
+}
+
+int keyring_rotate(Keyring *keyring, const Policy *policy, const Rotation *rotation, Audit *audit) {
+    const Credential *credential = policy_find_credential(policy, rotation->credential);
+    const Destination *first = find_first(keyring, credential);
+    int changed = 1;
+
+    if (!first)
+        return 0;
+    Bytes old = bytes_copy(first->key);
+    secrets_override(&rotation->secrets);
+    if (rotation->removed)
+        remove_destinations(keyring, credential);
+    else
+        changed = replace_key(keyring, policy, credential, audit);
+    secrets_override(NULL);
+
+    int r = release_key(keyring, old);
+    free(old.data);
+    return r < 0 ? r : changed;
 }
 
 int keyring_load(Keyring *keyring, const Policy *policy, Audit *audit) {

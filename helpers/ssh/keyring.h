@@ -3,6 +3,8 @@
 /* An ssh-agent of this run alone, with each credential's key constrained to its user and its servers. */
 
 #include "audit/audit.h"
+#include "base/sha256.h"
+#include "ipc/messages.h"
 #include "policy/policy.h"
 #include "wire.h"
 
@@ -11,7 +13,8 @@ typedef struct Destination {
     const Credential *credential;
     const char *host;
     Bytes key, host_key;
-    bool is_authority; /* `host_key` signs the server's own */
+    bool is_authority;           /* `host_key` signs the server's own */
+    uint8_t digest[SHA256_SIZE]; /* of the secret's text */
 } Destination;
 
 typedef struct Keyring {
@@ -22,6 +25,9 @@ typedef struct Keyring {
 
 /* Starts ssh-agent, which lives until the unit is stopped. `keyring` starts as all zeroes. */
 int keyring_load(Keyring *keyring, const Policy *policy, Audit *audit);
+/* Returns whether the credential's key has changed, or has been taken away. A key that is unfit changes
+ * nothing. */
+int keyring_rotate(Keyring *keyring, const Policy *policy, const Rotation *rotation, Audit *audit);
 void keyring_clear(Keyring *keyring);
 
 /* Returns a new connection to ssh-agent. */

@@ -39,17 +39,30 @@ static int serve_clients(Service *service, const struct pollfd *fds) {
     return 0;
 }
 
+static void serve_rotation(Service *service) {
+    Helper *helper = &service->helper;
+    CLEANUP(rotation_clear) Rotation rotation = {0};
+
+    int r = rotation_receive(helper->setup.rotations_fd, &rotation);
+    if (r == -EPIPE)
+        closep(&helper->setup.rotations_fd);
+    if (r >= 0)
+        helper_answer_rotation(
+            &rotation, keyring_rotate(&service->relay.keyring, helper->policy, &rotation, helper->audit));
+}
+
 /* Returns 0 once the run has ended. */
 static int take_turn(Service *service, int signal_fd) {
-    struct pollfd fds[3 + CLIENTS_MAX] = {
+    struct pollfd fds[4 + CLIENTS_MAX] = {
         {signal_fd, POLLIN},
         {HELPER_CHANNEL_FD, POLLIN},
         {service->n_clients < CLIENTS_MAX ? service->given.listener_fd : -1, POLLIN},
+        {service->helper.setup.rotations_fd, POLLIN},
     };
 
     for (size_t i = 0; i < service->n_clients; i++)
-        fds[3 + i] = (struct pollfd){service->clients[i].fd, POLLIN};
-    if (TEMP_FAILURE_RETRY(poll(fds, 3 + service->n_clients, -1)) < 0)
+        fds[4 + i] = (struct pollfd){service->clients[i].fd, POLLIN};
+    if (TEMP_FAILURE_RETRY(poll(fds, 4 + service->n_clients, -1)) < 0)
         return fail(errno, "cannot wait for requests: %m");
     if (fds[0].revents)
         return 0;
@@ -59,7 +72,10 @@ static int take_turn(Service *service, int signal_fd) {
             return r == -EPIPE ? 0 : r;
     }
 
-    int r = serve_clients(service, fds + 3);
+    if (fds[3].revents)
+        serve_rotation(service);
+
+    int r = serve_clients(service, fds + 4);
     if (r >= 0 && fds[2].revents)
         r = client_accept(&service->clients[service->n_clients], service->given.listener_fd);
     if (r < 0)

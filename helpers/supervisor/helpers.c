@@ -144,6 +144,14 @@ int helpers_watch(Supervisor *supervisor) {
 static int configure(HelperLink *link, Secrets *secrets, int tokens_fd, int revocations_fd) {
     const Supervisor *supervisor = link->supervisor;
     const Run *run = supervisor->run;
+    AUTO_CLOSE int rotations = -1;
+
+    int r = link->role == HELPER_TOKEN || link->role == HELPER_SSH
+                ? channel_pair(&link->rotations_fd, &rotations)
+                : 0;
+    if (r < 0)
+        return r;
+
     const HelperSetup setup = {
         .run = run->name,
         .invocation = run->invocation,
@@ -155,10 +163,11 @@ static int configure(HelperLink *link, Secrets *secrets, int tokens_fd, int revo
         .secrets = *secrets,
         .tokens_fd = tokens_fd,
         .revocations_fd = revocations_fd,
+        .rotations_fd = rotations,
     };
 
     link->configured = true;
-    int r = helper_setup_send(link->fd, &setup);
+    r = helper_setup_send(link->fd, &setup);
     secrets_clear(secrets);
     /* It is gone, which the end of its channel tells. */
     return r == -EPIPE ? 0 : r;

@@ -89,6 +89,16 @@ static int hear_publish(Supervisor *supervisor, Message *message) {
     return ports_publish(supervisor, request.inner_port);
 }
 
+static int hear_reload(Supervisor *supervisor, Message *message) {
+    const ReloadChannels channels = {supervisor->claim.stage.settings_fd,
+                                     supervisor->helpers[HELPER_TOKEN].rotations_fd,
+                                     supervisor->helpers[HELPER_SSH].rotations_fd};
+    CLEANUP(reload_request_clear) ReloadRequest request = {0};
+
+    int r = reload_request_decode(message, &request);
+    return r < 0 ? r : codec_send(request.reply_fd, &reload_channels_schema, &channels, MSG_DONTWAIT);
+}
+
 /* Returns the Result's port, or 0. */
 static int hear(Supervisor *supervisor, Message *message) {
     static const struct {
@@ -97,7 +107,7 @@ static int hear(Supervisor *supervisor, Message *message) {
     } requests[] = {
         {&exec_request_schema, hear_exec},       {&attach_request_schema, hear_attach},
         {&pause_request_schema, hear_pause},     {&publish_request_schema, hear_publish},
-        {&capture_request_schema, capture_hear},
+        {&capture_request_schema, capture_hear}, {&reload_request_schema, hear_reload},
     };
 
     if (supervisor->ending.decided.cause != CAUSE_NONE)

@@ -50,6 +50,7 @@ typedef struct HelperLink {
     unsigned n_messages;
     char *failure;
     Strv notes;
+    int rotations_fd; /* 0 unless it holds the secrets of credentials */
 } HelperLink;
 
 /* The refusals that one caller has been sent. */

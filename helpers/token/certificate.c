@@ -29,19 +29,20 @@ static int check_validity(const X509 *leaf) {
 }
 
 /* Under the lock. */
-static int record(Audit *audit, const Credential *credential, const X509 *leaf) {
+static int record(Audit *audit, const Credential *credential, const X509 *leaf, bool rotated) {
     Formatted expiry = format_bound(X509_get0_notAfter(leaf));
     uint8_t digest[SHA256_SIZE];
 
     if (!X509_digest(leaf, EVP_sha256(), digest, NULL))
         return fail_openssl("cannot hash the client certificate");
     AUTO_FREE char *fingerprint = hex_encode(digest, sizeof(digest));
-    return audit_emit(
-        audit, AUDIT_TOKEN_ISSUE,
-        AUDIT_FIELDS({"CREDENTIAL", credential->name},
-                     {"TYPE", credential_type_name(CREDENTIAL_CLIENT_CERTIFICATE)}, {"RESULT", "issued"},
-                     {"EXPIRES", expiry.text}, {"FINGERPRINT", fingerprint}),
-        "Loaded the client certificate of credential '%s', valid until %s", credential->name, expiry.text);
+    return audit_emit(audit, AUDIT_TOKEN_ISSUE,
+                      AUDIT_FIELDS({"CREDENTIAL", credential->name},
+                                   {"TYPE", credential_type_name(CREDENTIAL_CLIENT_CERTIFICATE)},
+                                   {"RESULT", rotated ? "rotated" : "issued"}, {"EXPIRES", expiry.text},
+                                   {"FINGERPRINT", fingerprint}),
+                      "Loaded the client certificate of credential '%s', valid until %s", credential->name,
+                      expiry.text);
 }
 
 static int read_pem(const char *secret, char **ret) {
@@ -52,8 +53,7 @@ static int read_pem(const char *secret, char **ret) {
     return r;
 }
 
-int certificate_hand_over(SharedState *shared, size_t index) {
-    const Credential *credential = &shared->helper.policy->credentials.items[index];
+int certificate_load(SharedState *shared, const Credential *credential, bool rotated, TokenUpdate *ret) {
     CLEANUP(client_certificate_freep) ClientCertificate *client = NULL;
     AUTO_FREE char *certificates = NULL, *key = NULL;
 
@@ -71,9 +71,9 @@ int certificate_hand_over(SharedState *shared, size_t index) {
         return r;
 
     pthread_mutex_lock(&shared->lock);
-    r = record(shared->helper.audit, credential, client->leaf);
+    r = record(shared->helper.audit, credential, client->leaf, rotated);
     if (r >= 0 && !credential->expose)
-        shared->unsent[CREDENTIALS_MAX + index] = (TokenUpdate){
+        *ret = (TokenUpdate){
             .credential = xstrdup(credential->name),
             .certificate = client_certificate_format(client),
             .private_key = xstrdup(key ?: certificates),

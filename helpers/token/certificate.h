@@ -2,5 +2,6 @@
 
 #include "lifecycle.h"
 
-/* Checks the credential's client certificate, audits it, and queues it for the proxy with its key. */
-int certificate_hand_over(SharedState *shared, size_t index);
+/* Checks and audits a credential's client certificate. `ret` is for the proxy, and is left alone if that
+ * needs none. */
+int certificate_load(SharedState *shared, const Credential *credential, bool rotated, TokenUpdate *ret);

@@ -5,6 +5,9 @@
  * valid for requests under way; any older one is retired.
  *   3. When the run ends, every token that may be alive is revoked, or audited as not revoked.
  *
+ * A reload that brings other secrets has the token replaced at once, as in step 2, and keeps the old secrets
+ * if that fails. One that removes the credential brings step 3 forward.
+ *
  * The helper may be killed at any point. So before it asks an issuer it notes that in the revocation list,
  * and it lists each token there before anyone else sees it. lifecycle_recover() does step 3 from that list.
  */
@@ -14,6 +17,7 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/param.h>
+#include <sys/socket.h>
 
 #include "base/alloc.h"
 #include "base/fail.h"
@@ -61,11 +65,23 @@ static size_t page_of(const Lifecycle *lifecycle, const HeldToken *held) {
     return page(lifecycle, (size_t)(held - lifecycle->held));
 }
 
-void lifecycle_init(Lifecycle *lifecycle, SharedState *shared, size_t index) {
+bool shared_state_send_tokens(SharedState *shared) {
+    for (TokenUpdate *update = shared->unsent; update < shared->unsent + ELEMENTS(shared->unsent); update++) {
+        if (!update->credential)
+            continue;
+        if (codec_send(shared->helper.setup.tokens_fd, &token_update_schema, update, MSG_DONTWAIT) == -EAGAIN)
+            return false;
+        token_update_clear(update);
+    }
+    return true;
+}
+
+int lifecycle_init(Lifecycle *lifecycle, SharedState *shared, size_t index) {
     const Policy *policy = shared->helper.policy;
 
     *lifecycle = (Lifecycle){
         shared, index, {&policy->credentials.items[index], policy, &shared->helper, shared->stop_fd}};
+    return channel_pair(&shared->rotation_fds[index], &lifecycle->rotations_fd);
 }
 
 static const char *hide(Minter *minter, const char *secret) {
@@ -306,17 +322,20 @@ static int attempt(Lifecycle *lifecycle, Action action, HeldToken *held) {
     return r;
 }
 
-/* False if the run ended first, which only `interruptible` waits notice. 0 is never. */
-static bool wait_until(const Lifecycle *lifecycle, uint64_t time, bool interruptible) {
-    struct pollfd stop = {interruptible ? lifecycle->shared->stop_fd : -1, POLLIN};
-
+/* False if one of `fds` was ready first. 0 is never. */
+static bool poll_until(struct pollfd *fds, size_t count, uint64_t time) {
     /* In steps, because poll()'s clock stands still while the host is suspended. */
     do {
         uint64_t left = time ? MIN(time - MIN(time, now()), LONGEST_PAUSE) : 0;
-        if (poll(&stop, 1, time ? (int)howmany(left, USEC_PER_MSEC) : -1) > 0)
+        if (poll(fds, count, time ? (int)howmany(left, USEC_PER_MSEC) : -1) > 0)
             return false;
     } while (!time || now() < time);
     return true;
+}
+
+/* False if the run ended first, which only `interruptible` waits notice. */
+static bool wait_until(const Lifecycle *lifecycle, uint64_t time, bool interruptible) {
+    return poll_until(&(struct pollfd){interruptible ? lifecycle->shared->stop_fd : -1, POLLIN}, 1, time);
 }
 
 /* Doubles each time, and is spread so that runs which failed together do not return together. */
@@ -414,6 +433,17 @@ static void queue_update(const Lifecycle *lifecycle) {
     }
 }
 
+/* Under the lock. */
+static void queue_certificate(Lifecycle *lifecycle) {
+    TokenUpdate *update = &lifecycle->shared->unsent[CREDENTIALS_MAX + lifecycle->index];
+
+    if (!lifecycle->certificate.credential)
+        return;
+    token_update_clear(update);
+    *update = lifecycle->certificate;
+    lifecycle->certificate = (TokenUpdate){0};
+}
+
 static void publish(Lifecycle *lifecycle) {
     const Credential *credential = lifecycle->minter.credential;
     const HeldToken *held = lifecycle->current;
@@ -427,6 +457,7 @@ static void publish(Lifecycle *lifecycle) {
     }
     if (!credential->expose)
         queue_update(lifecycle);
+    queue_certificate(lifecycle);
     pthread_mutex_unlock(&shared->lock);
     eventfd_write(shared->wake_fd, 1);
 
@@ -445,6 +476,8 @@ static HeldToken *oldest(Lifecycle *lifecycle) {
 }
 
 static const char *describe_issue(const Lifecycle *lifecycle) {
+    if (lifecycle->rotating)
+        return "Took up the rotated secret of";
     if (lifecycle->minter.credential->expose)
         return "Handed the agent the secret of";
     if (lifecycle->minter.credential->type == CREDENTIAL_STATIC)
@@ -457,8 +490,9 @@ static int issue(Lifecycle *lifecycle) {
     HeldToken *held = oldest(lifecycle), *before = lifecycle->current;
 
     int r = attempt_with_retries(lifecycle, MINT, held, now() + (before ? 0 : RETRY_PERIOD));
+    const char *result = before ? "renewed" : "issued";
     if (r >= 0)
-        r = record(lifecycle, AUDIT_TOKEN_ISSUE, held, before ? "renewed" : "issued",
+        r = record(lifecycle, AUDIT_TOKEN_ISSUE, held, lifecycle->rotating ? "rotated" : result,
                    describe_issue(lifecycle));
     if (r < 0) {
         AUTO_FREE char *reason = xstrdup(failure_message());
@@ -517,24 +551,90 @@ static void *finish(Lifecycle *lifecycle) {
         revocation_list_erase(lifecycle->shared->revocations_fd, page(lifecycle, number));
     http_free(lifecycle->minter.http);
     free(lifecycle->placeholder);
+    token_update_clear(&lifecycle->certificate);
+    secrets_override(NULL);
+    keys_free(lifecycle->keys);
+    closep(&lifecycle->rotations_fd);
     return NULL;
 }
 
-static int begin(Lifecycle *lifecycle) {
+/* Gives the proxy what the present secrets yield. */
+static int take_up_keys(Lifecycle *lifecycle) {
     const Credential *credential = lifecycle->minter.credential;
     SharedState *shared = lifecycle->shared;
 
-    int r = credential->client_certificate ? certificate_hand_over(shared, lifecycle->index) : 0;
+    int r = credential->client_certificate
+                ? certificate_load(shared, credential, lifecycle->rotating, &lifecycle->certificate)
+                : 0;
     if (r < 0)
         return r;
     if (issuer_of(credential))
         return issue(lifecycle);
 
     pthread_mutex_lock(&shared->lock);
-    shared->n_ready++;
+    queue_certificate(lifecycle);
+    shared->n_ready += !lifecycle->rotating;
     pthread_mutex_unlock(&shared->lock);
     eventfd_write(shared->wake_fd, 1);
     return 0;
+}
+
+static void use_keys(Lifecycle *lifecycle, Keys *keys) {
+    lifecycle->keys = keys;
+    lifecycle->minter.credential = &keys->credential;
+    secrets_override(&keys->rotation.secrets);
+}
+
+static int begin(Lifecycle *lifecycle) {
+    use_keys(lifecycle, keys_new(lifecycle->minter.credential, NULL));
+    return take_up_keys(lifecycle);
+}
+
+/* Returns whether the secrets have changed. */
+static int rotate(Lifecycle *lifecycle, Rotation *rotation) {
+    Keys *before = lifecycle->keys, *after = keys_new(&before->credential, rotation);
+    bool changed = memcmp(before->digest, after->digest, sizeof(after->digest)) != 0;
+    SharedState *shared = lifecycle->shared;
+
+    use_keys(lifecycle, after);
+    lifecycle->rotating = true;
+    /* The agent's own copy cannot be replaced, but it is extended and revoked with the new secrets. */
+    int r = changed && !after->credential.expose ? take_up_keys(lifecycle) : 0;
+    lifecycle->rotating = false;
+    if (r < 0) {
+        token_update_clear(&lifecycle->certificate);
+        use_keys(lifecycle, before);
+        keys_free(after);
+        return r;
+    }
+    keys_free(before);
+
+    /* So that a request which follows the reload has the new token. */
+    pthread_mutex_lock(&shared->lock);
+    if (shared->asked)
+        shared_state_send_tokens(shared);
+    pthread_mutex_unlock(&shared->lock);
+    return changed;
+}
+
+/* Until the run ends, or until `ret_removal` takes the credential away. */
+static void keep_fresh(Lifecycle *lifecycle, Rotation *ret_removal) {
+    struct pollfd fds[] = {{lifecycle->shared->stop_fd, POLLIN}, {lifecycle->rotations_fd, POLLIN}};
+
+    for (unsigned failures = 0;;) {
+        if (poll_until(fds, ELEMENTS(fds), lifecycle->renew_at)) {
+            if (renew(lifecycle) >= 0)
+                failures = 0;
+            else
+                lifecycle->renew_at = now() + pause_after(lifecycle, ++failures);
+            continue;
+        }
+        if (fds[0].revents || rotation_receive(lifecycle->rotations_fd, ret_removal) < 0 ||
+            ret_removal->removed)
+            return;
+        helper_answer_rotation(ret_removal, rotate(lifecycle, ret_removal));
+        rotation_clear(ret_removal);
+    }
 }
 
 void *lifecycle_run(void *userdata) {
@@ -551,12 +651,13 @@ void *lifecycle_run(void *userdata) {
         pthread_mutex_unlock(&shared->lock);
         eventfd_write(shared->wake_fd, 1);
     }
-    for (unsigned failures = 0; wait_until(lifecycle, lifecycle->renew_at, true);)
-        if (renew(lifecycle) >= 0)
-            failures = 0;
-        else
-            lifecycle->renew_at = now() + pause_after(lifecycle, ++failures);
-    return finish(lifecycle);
+
+    CLEANUP(rotation_clear) Rotation removal = {0};
+    keep_fresh(lifecycle, &removal);
+    finish(lifecycle);
+    if (removal.removed)
+        helper_answer_rotation(&removal, true);
+    return NULL;
 }
 
 void *lifecycle_recover(void *userdata) {

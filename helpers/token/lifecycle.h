@@ -2,11 +2,12 @@
 
 /* A Lifecycle mints, renews and revokes the tokens of one credential. Each has a thread, so an issuer that
  * hangs holds up no other. The threads hand their results to the main thread in SharedState, and it alone
- * talks to the supervisor and the proxy. */
+ * talks to the supervisor. */
 
 #include <pthread.h>
 
 #include "issuer.h"
+#include "keys.h"
 #include "run/helper.h"
 
 /* The current token, the one before it, and one that is being minted or retired. */
@@ -16,8 +17,9 @@
 typedef struct SharedState {
     Helper helper;
     int revocations_fd;
-    int stop_fd; /* readable once the run is over */
-    int wake_fd; /* written when a lifecycle has changed what `lock` guards */
+    int stop_fd;                       /* readable once the run is over */
+    int wake_fd;                       /* written when a lifecycle has changed what `lock` guards */
+    int rotation_fds[CREDENTIALS_MAX]; /* to each lifecycle; the main thread's alone */
     pthread_mutex_t lock;
     /* Under `lock`, as is the audit. */
     json_t *environment; /* for the agent */
@@ -26,6 +28,7 @@ typedef struct SharedState {
     json_t *notes; /* for the caller */
     char *failure; /* why a first token could not be had */
     size_t n_ready;
+    bool asked; /* the proxy wants its tokens */
 } SharedState;
 
 /* A token that the issuer may still honour. */
@@ -44,6 +47,10 @@ typedef struct Lifecycle {
     size_t index;
     Minter minter;
     bool recovering; /* in the stop stage */
+    int rotations_fd;
+    Keys *keys;
+    bool rotating;
+    TokenUpdate certificate; /* it goes to the proxy with the next token, which may be bound to it */
     char *placeholder;
     HeldToken held[TOKENS_MAX], *current;
     uint64_t serial;
@@ -51,7 +58,10 @@ typedef struct Lifecycle {
     uint64_t noted_until[2]; /* the last expiry in the note on unconfirmed revocations, and on failed ones */
 } Lifecycle;
 
-void lifecycle_init(Lifecycle *lifecycle, SharedState *shared, size_t index);
+/* Under the lock. Returns false if the channel is full. Other errors mean that the proxy has gone. */
+bool shared_state_send_tokens(SharedState *shared);
+
+int lifecycle_init(Lifecycle *lifecycle, SharedState *shared, size_t index);
 
 /* Both are a thread's whole life, and take a Lifecycle. The second revokes what a dead helper left. */
 void *lifecycle_run(void *userdata);

@@ -24,6 +24,9 @@ static void shared_state_clear(SharedState *shared) {
     json_decref(shared->environment);
     for (size_t i = 0; i < ELEMENTS(shared->unsent); i++)
         token_update_clear(&shared->unsent[i]);
+    for (size_t i = 0; i < CREDENTIALS_MAX; i++)
+        if (shared->rotation_fds[i] > 0)
+            close(shared->rotation_fds[i]);
     json_decref(shared->notes);
     free(shared->failure);
     closep(&shared->revocations_fd);
@@ -51,16 +54,16 @@ static int shared_state_init(SharedState *shared, const char *name) {
     return 0;
 }
 
-/* Under the lock. Returns false if the channel is full. Other errors mean that the proxy has gone. */
-static bool send_tokens(SharedState *shared) {
-    for (TokenUpdate *update = shared->unsent; update < shared->unsent + ELEMENTS(shared->unsent); update++) {
-        if (!update->credential)
-            continue;
-        if (codec_send(shared->helper.setup.tokens_fd, &token_update_schema, update, MSG_DONTWAIT) == -EAGAIN)
-            return false;
-        token_update_clear(update);
-    }
-    return true;
+/* Dropping one that no lifecycle takes closes its reply channel. */
+static int pass_rotation(const SharedState *shared) {
+    const CredentialList *credentials = &shared->helper.policy->credentials;
+    CLEANUP(rotation_clear) Rotation rotation = {0};
+
+    int r = rotation_receive(shared->helper.setup.rotations_fd, &rotation);
+    for (size_t i = 0; r >= 0 && i < credentials->count; i++)
+        if (streq(credentials->items[i].name, rotation.credential))
+            codec_send(shared->rotation_fds[i], &rotation_schema, &rotation, MSG_DONTWAIT);
+    return r;
 }
 
 static int report_ready(const SharedState *shared) {
@@ -80,7 +83,8 @@ static int serve(SharedState *shared, const sigset_t *signals) {
     struct pollfd fds[] = {{signal_fd, POLLIN},
                            {shared->wake_fd, POLLIN},
                            {shared->helper.setup.tokens_fd, POLLIN},
-                           {HELPER_CHANNEL_FD, POLLRDHUP}};
+                           {HELPER_CHANNEL_FD, POLLRDHUP},
+                           {shared->helper.setup.rotations_fd, POLLIN}};
     bool asked = false, ready = false;
     int r = 0;
 
@@ -90,6 +94,8 @@ static int serve(SharedState *shared, const sigset_t *signals) {
         if (fds[0].revents || fds[3].revents)
             return 0;
         eventfd_read(shared->wake_fd, &(eventfd_t){0});
+        if (fds[4].revents && pass_rotation(shared) == -EPIPE)
+            fds[4].fd = -1;
         if (!asked && fds[2].revents) {
             /* If the proxy has gone instead, the supervisor ends the run. */
             if (token_request_receive(fds[2].fd, &(TokenRequest){0}) == -EBADMSG)
@@ -98,12 +104,14 @@ static int serve(SharedState *shared, const sigset_t *signals) {
         }
 
         pthread_mutex_lock(&shared->lock);
+        shared->asked = asked;
         if (shared->failure)
             r = fail(EIO, "%s", shared->failure);
         else if (!ready && (ready = shared->n_ready == shared->helper.policy->credentials.count))
             r = report_ready(shared);
         if (asked)
-            fds[2] = (struct pollfd){send_tokens(shared) ? -1 : shared->helper.setup.tokens_fd, POLLOUT};
+            fds[2] = (struct pollfd){shared_state_send_tokens(shared) ? -1 : shared->helper.setup.tokens_fd,
+                                     POLLOUT};
         pthread_mutex_unlock(&shared->lock);
         malloc_trim(0);
     }
@@ -131,7 +139,9 @@ static int run_lifecycles(SharedState *shared, bool recovering, const sigset_t *
     int r = 0;
 
     while (r >= 0 && started < shared->helper.policy->credentials.count) {
-        lifecycle_init(&lifecycles[started], shared, started);
+        r = lifecycle_init(&lifecycles[started], shared, started);
+        if (r < 0)
+            break;
         int error = pthread_create(&threads[started], NULL, recovering ? lifecycle_recover : lifecycle_run,
                                    &lifecycles[started]);
         if (error)

@@ -27,6 +27,7 @@ static const Method methods[] = {
     {"Stop", method_stop, "run:S"},
     {"Allow", method_allow, "run:S rule:S credential:s"},
     {"Deny", method_deny, "run:S rule:S"},
+    {"Reload", method_reload, "run:S"},
     {"Pending", method_pending, "follow:b", .streams = true, .waits = true},
     {"Approve", method_approve, "id:S"},
     {"Reject", method_reject, "id:S reason:s"},

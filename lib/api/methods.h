@@ -23,6 +23,7 @@ int method_publish(MethodCall *call);
 int method_logs(MethodCall *call);
 int method_allow(MethodCall *call);
 int method_deny(MethodCall *call);
+int method_reload(MethodCall *call);
 int method_pending(MethodCall *call);
 int method_approve(MethodCall *call);
 int method_reject(MethodCall *call);
@@ -56,9 +57,6 @@ int method_find_run(const MethodCall *call, Run **ret_run);
 
 /* A list parameter, decoded if "hex" is set. */
 int method_get_list(const MethodCall *call, const char *name, Strv *ret);
-
-/* Connects to the control socket of a run's proxy, which gets that long for each step. */
-int proxy_connect(const Run *run, time_t patience_sec);
 
 /* A record as callers get it: with "state", and "changes" if any wait. */
 json_t *run_show(const Run *run);

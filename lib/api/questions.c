@@ -14,6 +14,7 @@
 #include "launch/paths.h"
 #include "run/ending.h"
 #include "run/live.h"
+#include "run/proxy.h"
 #include "run/question.h"
 #include "run/record.h"
 

@@ -1,7 +1,4 @@
-/* Allow and Deny. helpers/egress/control.c describes the two steps of a change. */
-
-#include <fcntl.h>
-#include <sys/socket.h>
+/* Allow, Deny and Reload. */
 
 #include "api/methods.h"
 #include "audit/audit.h"
@@ -10,9 +7,11 @@
 #include "base/text.h"
 #include "ipc/messages.h"
 #include "launch/access.h"
+#include "reload/reload.h"
 #include "rules/secret-mark.h"
 #include "run/ending.h"
 #include "run/live.h"
+#include "run/proxy.h"
 
 #define RULE_SIZE_MAX (2 * KIB)
 
@@ -24,49 +23,6 @@ static int check_operator(const Caller *caller, const Run *run, const char *cred
     if (r < 0)
         return r;
     return access_check_operator(caller, policy, credential);
-}
-
-int proxy_connect(const Run *run, time_t patience_sec) {
-    struct timeval patience = {.tv_sec = patience_sec};
-    struct sockaddr_un address = live_control_address(run->invocation);
-
-    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) < 0 ||
-        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) < 0 ||
-        connect(fd, &address, sizeof(address)) < 0)
-        return fail(errno, "cannot reach the run's proxy, so it is still starting or has just ended: %m");
-    return take_fd(&fd);
-}
-
-static int fail_unanswered(void) {
-    return fail(EPIPE, "the run's proxy did not answer; if the run is still alive, try again or stop it");
-}
-
-static int receive_answer(int fd, RuleAnswer *ret) {
-    CLEANUP(message_clear) Message message = {0};
-
-    if (channel_receive(fd, &message, 0) <= 0)
-        return fail_unanswered();
-    int r = rule_answer_decode(&message, ret);
-    if (r < 0)
-        return r;
-    if (ret->reason)
-        return fail(EINVAL, "%s", ret->reason);
-    return 0;
-}
-
-static int propose(int fd, const RuleProposal *proposal) {
-    CLEANUP(rule_answer_clear) RuleAnswer answer = {0};
-
-    if (message_send_untyped(fd, &rule_proposal_schema, proposal, 0) < 0)
-        return fail_unanswered();
-    return receive_answer(fd, &answer);
-}
-
-static int confirm(int fd, RuleAnswer *ret) {
-    if (channel_send(fd, NULL, NULL, 0) < 0)
-        return fail_unanswered();
-    return receive_answer(fd, ret);
 }
 
 static int announce(const MethodCall *call, Audit *audit, const char *key, const char *given, bool failed) {
@@ -97,7 +53,7 @@ static int change(MethodCall *call, const Run *run, const char *key) {
     AUTO_CLOSE int fd = proxy_connect(run, 60);
     if (fd < 0)
         return fd;
-    int r = propose(fd, &proposal);
+    int r = proxy_propose_rule(fd, &proposal);
     if (r < 0)
         return r;
     r = run_open_audit(run, "operator", &audit);
@@ -108,7 +64,7 @@ static int change(MethodCall *call, const Run *run, const char *key) {
     r = announce(call, audit, key, rule, false);
     if (r < 0)
         return r;
-    r = confirm(fd, &applied);
+    r = proxy_confirm(fd, &applied);
     if (r < 0) {
         announce(call, audit, key, rule, true);
         return r;
@@ -143,4 +99,32 @@ int method_allow(MethodCall *call) {
 
 int method_deny(MethodCall *call) {
     return add_rule(call, "Deny");
+}
+
+static json_t *show_lines(const Strv *lines) {
+    json_t *array = must(json_array());
+
+    STRV_FOREACH (line, lines)
+        json_array_append_new(array, json_text(line));
+    return array;
+}
+
+/* It needs no operator, since it brings the run only what its caller would get with a new one. */
+int method_reload(MethodCall *call) {
+    CLEANUP(reload_report_clear) ReloadReport report = {0};
+    CLEANUP(run_freep) Run *run = NULL;
+
+    int r = method_find_run(call, &run);
+    if (r < 0)
+        return r;
+    if (run_has_ended(run))
+        return fail(ESRCH, "run %s has ended", run->name);
+    r = reload_run(run, call->caller->uid, &report);
+    if (r < 0)
+        return r;
+    return method_reply(call,
+                        json_pack("{so, so, so, sI}", "applied", show_lines(&report.applied), "unapplied",
+                                  show_lines(&report.unapplied), "failures", show_lines(&report.failures),
+                                  "cut", (json_int_t)report.n_cut),
+                        NULL);
 }

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "changes/kept.h"
 #include "policy/load.h"
+#include "reload/reload.h"
 #include "run/live.h"
 #include "run/record.h"
 #include "run/units.h"
@@ -36,6 +37,16 @@ static bool has_policy(const Run *run, const char *policy) {
     return rest && (!*rest || *rest == '@');
 }
 
+/* With "policy_state", which takes loading the policy. */
+static json_t *show_fully(const Run *run) {
+    const char *state = run_has_ended(run) ? NULL : reload_policy_state(run);
+    json_t *shown = run_show(run);
+
+    if (state)
+        json_put_string(shown, "policy_state", state);
+    return shown;
+}
+
 static bool is_selected(const MethodCall *call, const Run *run) {
     const char *policy = json_get_string(call->parameters, "policy"),
                *tenant = json_get_string(call->parameters, "tenant");
@@ -61,7 +72,7 @@ static int collect(const MethodCall *call, const char *folder, bool ended, json_
         const Run *run = found.items[i];
 
         if (run_has_ended(run) == ended && is_selected(call, run))
-            json_array_append_new(runs, run_show(run));
+            json_array_append_new(runs, show_fully(run));
     }
     return r;
 }
@@ -91,7 +102,7 @@ int method_status(MethodCall *call) {
     if (!run_has_ended(run) && run_find_unit(&manager, run, &unit) > 0 &&
         manager_get_string(&manager, unit, "Service", "ControlGroup", &cgroup) >= 0 && *cgroup)
         run_read_usage(run, cgroup, true);
-    return method_reply(call, json_pack("{so}", "run", run_show(run)), NULL);
+    return method_reply(call, json_pack("{so}", "run", show_fully(run)), NULL);
 }
 
 static int reply_when_gone(MethodCall *call, Run **run) {

@@ -254,7 +254,7 @@ int request_check_late_override(const Policy *policy, const Target *target, cons
     if (policy_has_restriction(policy, target, covers_by_override))
         return fail(EACCES, "its body has _method=%s, which a Deny=, Ask= or Match= names", target->override);
 
-    bool allowed = rule_covers(allowing, target);
+    bool allowed = allowing && rule_covers(allowing, target);
     if (!allowed && n_carried == 0)
         allowed = ruling_without_key(policy, target, &rule) == RULING_ALLOWED;
     if (!allowed && n_carried > 0)

@@ -39,8 +39,8 @@ bool request_body_is_searched(const Policy *policy, const Target *target);
 Decision request_decide(const Policy *policy, Target *target, const Credential *const *carried,
                         size_t n_carried);
 
-/* For a request that `allowing` has let through, and whose body names `target->override` on its way. It is
- * too late to ask or to charge, so this fails unless the second method changes nothing. */
+/* For a request that `allowing`, if that is known, has let through, and whose body names `target->override`
+ * on its way. It is too late to ask or to charge, so this fails unless the second method changes nothing. */
 int request_check_late_override(const Policy *policy, const Target *target, const Rule *allowing,
                                 const Credential *const *carried, size_t n_carried,
                                 const Credential *certified);

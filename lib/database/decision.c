@@ -137,6 +137,14 @@ Decision statement_decide(const DatabaseSession *session, const SqlStatement *st
 
     for (size_t i = 0; i < statement->n_accesses && strictest.verdict != VERDICT_DENY; i++)
         decision_keep_stricter(&strictest, decide_access(session, &statement->accesses[i]));
+    for (size_t c = 0; c < session->n_ceilings; c++) {
+        DatabaseSession bound = *session;
+
+        bound.policy = session->ceilings[c];
+        bound.credential = policy_find_credential(bound.policy, session->credential->name);
+        for (size_t i = 0; i < statement->n_accesses && strictest.verdict != VERDICT_DENY; i++)
+            decision_keep_stricter(&strictest, decide_access(&bound, &statement->accesses[i]));
+    }
     if (check_statement(session, statement) < 0)
         decision_keep_stricter(&strictest, (Decision){VERDICT_DENY, .reason = xstrdup(failure_message())});
     return strictest;

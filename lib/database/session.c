@@ -99,7 +99,25 @@ Decision database_session_open(const Policy *policy, const Credential *credentia
     return (Decision){VERDICT_ALLOW, rule};
 }
 
+bool database_session_bound(DatabaseSession *session, const Policy *ceiling) {
+    const DatabaseSession other = {ceiling, policy_find_credential(ceiling, session->credential->name),
+                                   .target = session->target};
+
+    if (!other.credential || !rule_list_find(&other.credential->allow, &other.target, covers, NULL))
+        return false;
+    *ARRAY_APPEND(session->ceilings, session->n_ceilings) = ceiling;
+    session->read_only |= !rule_list_find(&other.credential->allow, &other.target, may_write, NULL);
+    session->guards_reads =
+        !session->read_only && (session->guards_reads || some_rule(&other, has_conditions));
+    session->names_tables |= some_rule(&other, names_tables);
+    strv_clear(&session->pinned);
+    strv_clear(&session->schemas);
+    pin_settings(session);
+    return true;
+}
+
 void database_session_clear(DatabaseSession *session) {
+    free((void *)session->ceilings);
     free(session->path);
     strv_clear(&session->pinned);
     strv_clear(&session->schemas);

@@ -17,12 +17,17 @@ typedef struct DatabaseSession {
     bool names_tables;
     /* NAME=VALUE. They are sent at the login, which makes them the values that RESET ALL returns to. */
     Strv pinned;
-    Strv schemas; /* of the search path, if that is pinned */
+    Strv schemas;            /* of the search path, if that is pinned */
+    const Policy **ceilings; /* further policies that must allow each statement */
+    size_t n_ceilings;
 } DatabaseSession;
 
 /* `server->host` outlives the result, which is to be cleared whatever the verdict. */
 Decision database_session_open(const Policy *policy, const Credential *credential, const Target *server,
                                const char *database, DatabaseSession *ret);
+/* Before the login: holds the session to another policy as well, which outlives it. False if that refuses it.
+ */
+bool database_session_bound(DatabaseSession *session, const Policy *ceiling);
 void database_session_clear(DatabaseSession *session);
 
 /* NULL if it is not pinned. */

@@ -11,6 +11,7 @@
 #include "launch/pool.h"
 #include "launch/ports.h"
 #include "launch/sandbox.h"
+#include "launch/source.h"
 #include "run/live.h"
 #include "run/record.h"
 #include "systemd/warm-up.h"
@@ -19,7 +20,9 @@
 
 /* From here on the run counts towards its caller's limits. */
 static int write_record(const Launch *launch, int *allowance_fd) {
-    int r = record_write(launch->run);
+    int r = source_write(launch->run, &launch->request->policy);
+    if (r >= 0)
+        r = record_write(launch->run);
     closep(allowance_fd);
     return r;
 }

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/resolve.h"
 #include "base/text.h"
+#include "launch/encryption.h"
 #include "launch/paths.h"
 #include "launch/user-secrets.h"
 
@@ -218,6 +219,20 @@ int secrets_add_given(const Policy *policy, const Strv *given, SecretList *list)
         if (text_after(use->secret, SECRET_OF_CALLER) && !has_secret(list, use->secret, reader_of(use)))
             return fail(EINVAL, "policy %s needs a secret from its caller; give it with --secret %s=FILE",
                         policy->name, use->secret + strlen(SECRET_OF_CALLER));
+    return 0;
+}
+
+int secret_decrypt(SecretFile *file) {
+    if (file->fd >= 0)
+        return 0;
+
+    AUTO_CLOSE int encrypted = open(file->path, O_RDONLY | O_CLOEXEC);
+    if (encrypted < 0)
+        return fail(errno, "cannot open %s: %m", file->path);
+    int plain = credential_decrypt(file->id, encrypted);
+    if (plain < 0)
+        return fail_context(plain, "cannot decrypt %s", file->path);
+    file->fd = plain;
     return 0;
 }
 

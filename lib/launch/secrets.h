@@ -13,6 +13,8 @@ int secret_locate(const char *secret, const Caller *caller, SecretReader reader,
 int secrets_locate(const Policy *policy, const Caller *caller, SecretList *ret);
 /* Adds the caller's NAME=VALUE, in memory. They must be just those that the policy names as caller:NAME. */
 int secrets_add_given(const Policy *policy, const Strv *given, SecretList *list);
+/* Gives one that systemd would have decrypted its descriptor. */
+int secret_decrypt(SecretFile *file);
 void secret_list_clear(SecretList *list);
 
 /* Moves out the descriptors for one helper. */

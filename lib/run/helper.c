@@ -123,3 +123,10 @@ void helper_report_failure_unread(void) {
 int helper_report_done(const Strv *notes) {
     return helper_done_send(HELPER_CHANNEL_FD, &(HelperDone){notes ? *notes : (Strv){0}});
 }
+
+void helper_answer_rotation(const Rotation *rotation, int result) {
+    AUTO_FREE char *failure = result < 0 ? xstrdup(failure_message()) : NULL;
+
+    codec_send(rotation->reply_fd, &rotation_result_schema, &(RotationResult){result > 0, failure},
+               MSG_DONTWAIT);
+}

@@ -41,5 +41,8 @@ void helper_report_failure(void);
 /* The same where messages may be unread or on their way. Their senders get -EPIPE. */
 void helper_report_failure_unread(void);
 
+/* `result` is an error, or whether anything has changed. */
+void helper_answer_rotation(const Rotation *rotation, int result);
+
 /* `notes` are up to 32 short lines for the caller's standard error. It may be NULL. */
 int helper_report_done(const Strv *notes);

@@ -37,7 +37,11 @@ char *live_asks_path(const char *invocation) {
 
 void live_remove(const char *invocation) {
     AUTO_FREE char *path = live_path(invocation), *asks = live_asks_path(invocation);
+    AUTO_FREE char *source = xasprintf("%s" LIVE_SOURCE_SUFFIX, path),
+                   *reload = xasprintf("%s" LIVE_RELOAD_SUFFIX, path);
 
+    unlink(source);
+    unlink(reload);
     unlink(asks);
     unlink(live_control_address(invocation).sun_path);
     unlink(live_supervisor_address(invocation).sun_path);

@@ -35,6 +35,10 @@ struct sockaddr_un live_supervisor_address(const char *invocation);
  */
 int live_ask_supervisor(const Run *run, const Schema *schema, const void *request);
 
+/* INVOCATION.source says where the policy came from, and INVOCATION.reload what reloads have made of it. */
+#define LIVE_SOURCE_SUFFIX ".source"
+#define LIVE_RELOAD_SUFFIX ".reload"
+
 /* INVOCATION.asks is written at each question of the run, so approvers need not ask every proxy. */
 #define LIVE_ASKS_SUFFIX ".asks"
 char *live_asks_path(const char *invocation);

@@ -7,6 +7,7 @@
 #include "base/text.h"
 
 static const Secrets *passed;
+static _Thread_local const Secrets *overriding;
 
 /* systemd decrypts a secret only under the name that it was made with. */
 char *secret_id(const char *secret) {
@@ -25,11 +26,20 @@ void secrets_use(const Secrets *secrets) {
     passed = secrets;
 }
 
-int secret_find_fd(const char *id) {
-    for (size_t i = 0; passed && i < passed->ids.count && i < passed->fds.count; i++)
-        if (streq(passed->ids.items[i], id))
-            return passed->fds.items[i];
+void secrets_override(const Secrets *secrets) {
+    overriding = secrets;
+}
+
+static int find_fd(const Secrets *secrets, const char *id) {
+    for (size_t i = 0; secrets && i < secrets->ids.count && i < secrets->fds.count; i++)
+        if (streq(secrets->ids.items[i], id))
+            return secrets->fds.items[i];
     return -1;
+}
+
+int secret_find_fd(const char *id) {
+    int fd = find_fd(overriding, id);
+    return fd >= 0 ? fd : find_fd(passed, id);
 }
 
 static int read_whole(const char *secret, char **ret, size_t *ret_size) {

@@ -19,6 +19,9 @@ char *secret_store_id(const char *secret);
 /* In a helper: its plain secrets, for as long as any are read. */
 void secrets_use(const Secrets *secrets);
 
+/* For this thread, those of a reload come first. NULL ends that. */
+void secrets_override(const Secrets *secrets);
+
 /* In a helper: lends the descriptor of that name; -1 if there is none. */
 int secret_find_fd(const char *id);
 

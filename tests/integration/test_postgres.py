@@ -11,6 +11,7 @@ from support.content import pending
 from support.machine import SANITIZE, wait_until
 from support.network import peak_memory, proxy_pid, tcp_server
 from support.postgres import DRIVERS, DRIVERS_NEED, DRIVERS_SAY, FILES, PROGRAMS, postgres
+from support.tokens import Session
 
 pytestmark = pytest.mark.clients
 
@@ -491,3 +492,18 @@ def test_why_check_and_learn(unitbox, under, run_name):
     learned = unitbox("learn", "--policy", path, run_name).stdout
     assert f"\nAllow={URL} sql.statement=select sql.table=public.*\n" in learned
     assert "\n#Allow=postgres://db.test/postgres sql.statement=select\n" in learned
+
+
+def test_reload_narrows_what_a_session_may_do(unitbox, under, server, run_name):
+    path = under(f"Allow={URL}\n")
+    shell = Session(unitbox.start("run", "-u", run_name, "--policy", path, "sh"))
+    statements = "TABLE stock", "TABLE pairs", "INSERT INTO log VALUES (1)", "SELECT sneak() FROM stock"
+    probes = "".join(f"psql -U agent -c '{text}' >/dev/null 2>&1; echo $?; " for text in statements)
+    assert shell.ask(probes) == "0 0 0 0"
+    shell.ask("psql -U agent -Atc 'SELECT 1' -c 'SELECT pg_sleep(30)' >open 2>&1 & "
+              "until [ -s open ]; do sleep 0.02; done")
+
+    path.write_text(path.read_text().replace(URL, f"{URL} sql.statement=select sql.table=stock"))
+    assert "cut 1 transfer" in unitbox("reload", run_name).stderr
+    assert shell.ask(probes) == "0 1 1 1"
+    shell.end()

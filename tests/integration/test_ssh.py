@@ -11,6 +11,7 @@ import pytest
 
 from support.machine import output, wait_until
 from support.network import daemon, python
+from support.tokens import Session
 
 pytestmark = pytest.mark.clients
 pytest_plugins = ["support.users"]
@@ -224,3 +225,18 @@ def test_bad_requests_hold_up_no_other_and_cannot_fill_the_journal(unitbox, ssh_
         time.sleep(30)"""))
     assert (result.status, result.stdout) == (125, "b'' b'\\x00\\x00\\x00\\x01\\x05'\ntester\n"), result
     assert "have filled its audit (AuditMax=)" in result.stderr
+
+
+def test_reload_rotates_a_key_and_takes_it_away(unitbox, keys, ssh_policy, secret, run_name):
+    path = Path(f"/etc/unitbox/policies/{ssh_policy()}.policy")
+    shell = Session(unitbox.start("run", "-u", run_name, "--policy", path, "sh"))
+    for name, status, held in ("user", 0, "user"), ("locked", 1, "user"), ("second", 0, "second"), ("user", 0, "user"):
+        secret("deploy", (keys / name).read_text())
+        assert unitbox("reload", run_name).status == status
+        said = shell.ask("ssh git.test whoami; ssh-add -l | cut -d' ' -f2")
+        assert said.split() == ["tester", fingerprint(keys / f"{held}.pub")]
+
+    path.write_text(path.read_text().split("[Credential")[0] + "Allow=tcp://git.test:22\n")
+    assert "[Credential deploy] is removed" in unitbox("reload", run_name).stderr
+    assert "Permission denied" in shell.ask("ssh -oBatchMode=yes git.test whoami 2>&1")
+    assert shell.end()[0] == 0

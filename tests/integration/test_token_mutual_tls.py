@@ -217,3 +217,17 @@ def test_certificate_keeps_to_its_rules(unitbox, session, credential, secret, se
     assert unitbox("approve", question).status == 0
     assert wait_until(lambda: running.ask("cat answer")) == str(serial(first))
     assert running.end()[0] == 0
+
+
+def test_reload_rotates_a_certificate(unitbox, session, credential, secret, serve, ca, run_name):
+    first, second = ca.issue("first"), ca.issue("second")
+    serve("api.test", lambda request: Response(200, f"{shown(request)}\n"),
+          identity=Demanding(ca.issue("api.test"), ca))
+    secret("bank", both(first))
+    shell = session(credential(CERTIFICATE))
+    mismatched = first.key.read_text() + second.certificate.read_text()
+    for text, status, held in (both(first), 0, first), (mismatched, 1, first), (both(second), 0, second):
+        secret("bank", text)
+        assert unitbox("reload", run_name).status == status
+        assert shell.ask("curl -sS https://api.test/v1/a") == str(serial(held))
+    assert shell.end()[0] == 0

@@ -133,7 +133,8 @@ static int check_denial(Dial *dial, const Address *address) {
 static int check_address(Dial *dial, const Address *address) {
     int r = check_denial(dial, address);
 
-    if (r < 0 || prefix_list_contains(&dial->proxy->policy->network.allow_private, address))
+    if (r < 0 || (prefix_list_contains(&dial->proxy->policy->network.allow_private, address) &&
+                  ceilings_allow_private(&dial->proxy->ceilings, address)))
         return r;
     if (address_equal(address, &loopback_addresses[0]) || address_equal(address, &loopback_addresses[1]))
         return refuse_address(

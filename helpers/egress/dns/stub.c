@@ -118,6 +118,8 @@ static ns_rcode answer_loopback(const DnsQuestion *question, DnsAnswer *answer) 
 static ns_rcode answer_address(Proxy *proxy, const DnsQuestion *question, DnsAnswer *answer) {
     if (!has_address(proxy, question->name))
         return refuse_unlisted(proxy, question);
+    if (!ceilings_allow_name(&proxy->ceilings, question->name))
+        return refuse(proxy, question, (AuditRecord){.reason = REASON_RELOADED});
     if (question->type == ns_t_aaaa)
         return ns_r_noerror;
 
@@ -129,8 +131,10 @@ static ns_rcode answer_address(Proxy *proxy, const DnsQuestion *question, DnsAns
 }
 
 static ns_rcode answer_records(Proxy *proxy, const DnsQuestion *question, DnsAnswer *answer) {
-    const RecordSet *set = records_get(&proxy->records, proxy->resolver, question->name, question->type);
+    if (!ceilings_allow_lookup(&proxy->ceilings, question->name))
+        return refuse(proxy, question, (AuditRecord){.reason = REASON_RELOADED});
 
+    const RecordSet *set = records_get(&proxy->records, proxy->resolver, question->name, question->type);
     answer->waiting = !set;
     if (!set)
         return ns_r_servfail;

@@ -297,11 +297,13 @@ static bool apply_rules(Transaction *transaction, Verdict *ret) {
     if (may_be_mcp && request_is_mcp(policy, &transaction->target) &&
         content_mcp(&admission->content, &admission->mcp) < 0)
         admission->mcp = NULL;
-    admission->rule = decision.rule;
-    admission->certified = decision.certified;
     if (decision.lacks_rule && !decision.credential &&
         proxy_asks_about(transaction->proxy, transaction->target.host))
         decision.verdict = VERDICT_ASK;
+    ceilings_decide(&transaction->proxy->ceilings, &transaction->target, admission->placeholders.credentials,
+                    admission->placeholders.count, &decision);
+    admission->rule = decision.rule;
+    admission->certified = decision.certified;
     *ret = decision.verdict;
     if (decision.verdict != VERDICT_DENY)
         return true;
@@ -313,12 +315,20 @@ static bool apply_rules(Transaction *transaction, Verdict *ret) {
     return false;
 }
 
+/* Under the run's first policy, or under a reloaded one. */
+static bool holds(const Transaction *transaction, bool (*test)(const Policy *, const Target *)) {
+    const Proxy *proxy = transaction->proxy;
+
+    return test(proxy->policy, &transaction->target) ||
+           ceilings_any(&proxy->ceilings, test, &transaction->target);
+}
+
 static void start_watching(Transaction *transaction) {
     Admission *admission = &transaction->admission;
     MethodScan scan;
 
     if (admission->content.body || !method_scan_start(&scan, &admission->content) ||
-        !request_body_is_searched(transaction->proxy->policy, &transaction->target))
+        !holds(transaction, request_body_is_searched))
         return;
     admission->scan = must(malloc(sizeof(scan)));
     *admission->scan = scan;
@@ -337,6 +347,9 @@ int admission_watch(Transaction *transaction, const Buffer *data) {
         return 0;
     string_replace(&admission->content.override, TAKE(method));
     target->override = admission->content.override;
+    if (ceilings_check_late_override(&transaction->proxy->ceilings, target,
+                                     admission->placeholders.credentials, admission->placeholders.count) < 0)
+        return -EACCES;
     return request_check_late_override(transaction->proxy->policy, target, admission->rule,
                                        admission->placeholders.credentials, admission->placeholders.count,
                                        admission->certified);
@@ -354,10 +367,30 @@ static bool may_yet_override(const Transaction *transaction) {
            (content_may_be_form(&head) || method_scan_start(&(MethodScan){0}, &head));
 }
 
+static bool is_over_ceiling(const Transaction *transaction) {
+    const Admission *admission = &transaction->admission;
+    const Placeholders *carried = &admission->placeholders;
+    const Proxy *proxy = transaction->proxy;
+
+    /* One that is being gathered is decided again. */
+    if (admission->stage == STAGE_GATHERING ||
+        !ceilings_have_narrowed(&proxy->ceilings, proxy->policy, &transaction->target))
+        return false;
+    /* Its certificate is not among those until it is sent. */
+    if (admission->certified &&
+        !ceilings_still_allow(&proxy->ceilings, &transaction->target, &admission->certified, 1,
+                              admission->rule, admission->question))
+        return true;
+    return !ceilings_still_allow(&proxy->ceilings, &transaction->target, carried->credentials, carried->count,
+                                 admission->rule, admission->question);
+}
+
 /* Once a request is sent its content is gone, so every condition may hold. */
 bool admission_is_revoked_by(const Transaction *transaction, const Rule *rule) {
     Target target = transaction->target;
 
+    if (!rule)
+        return is_over_ceiling(transaction);
     /* It is decided again when its body is there. */
     if (transaction->admission.stage == STAGE_GATHERING && rule->conditions.count > 0)
         return false;
@@ -375,8 +408,7 @@ static void decide(Transaction *transaction) {
     Verdict verdict;
 
     transaction->admission.stage = STAGE_DECIDING;
-    if (transaction->request.has_body &&
-        request_needs_body(transaction->proxy->policy, &transaction->target) &&
+    if (transaction->request.has_body && holds(transaction, request_needs_body) &&
         !need_body(transaction, CONTENT_SIZE_MAX))
         return;
     if (!apply_rules(transaction, &verdict))
@@ -473,6 +505,13 @@ static bool reads_header(const RuleList *list, const Target *target) {
     return false;
 }
 
+static bool has_conditions(const Policy *ceiling, const Target *target) {
+    for (size_t i = 0; i < ceiling->credentials.count; i++)
+        if (reads_header(&ceiling->credentials.items[i].allow, target))
+            return true;
+    return reads_header(&ceiling->network.allow, target);
+}
+
 bool admission_reads_head(const Transaction *transaction) {
     const Policy *policy = transaction->proxy->policy;
     const Admission *admission = &transaction->admission;
@@ -482,7 +521,8 @@ bool admission_reads_head(const Transaction *transaction) {
         if (reads_header(&policy->budgets.items[i].match, target))
             return true;
     return admission->body_max > 0 || (admission->rule && admission->rule->conditions.count > 0) ||
-           reads_header(&policy->network.deny, target) || reads_header(&policy->network.ask, target);
+           reads_header(&policy->network.deny, target) || reads_header(&policy->network.ask, target) ||
+           ceilings_any(&transaction->proxy->ceilings, has_conditions, target);
 }
 
 void admission_answered(Transaction *transaction) {

@@ -148,7 +148,7 @@ void transaction_deny(Transaction *transaction, unsigned status, const char *rea
 }
 
 size_t transactions_cut(Proxy *proxy, const Rule *rule) {
-    AUTO_FREE char *reason = describe_denial(rule);
+    AUTO_FREE char *reason = describe_cut(rule);
     Transaction *transaction;
     size_t count = 0;
 

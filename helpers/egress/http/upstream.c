@@ -29,7 +29,7 @@ typedef struct Upstream {
     Session *session;
     uint64_t last_used;
     bool evicted;
-    const Rule *cut_by;
+    char *cut_reason;
     Timer timer;
     TAILQ_ENTRY(Upstream) link; /* those with room tend towards the front */
 } Upstream;
@@ -151,11 +151,9 @@ static Need open_connection(Upstream *upstream) {
 }
 
 static Need cut(Upstream *upstream) {
-    AUTO_FREE char *reason = describe_denial(upstream->cut_by);
-
     upstream->stream.transport.output_failed = true;
     upstream->stream.transport.output_end = END_BROKEN;
-    return fail_waiting(upstream, fail(EACCES, "%s", reason));
+    return fail_waiting(upstream, fail(EACCES, "%s", upstream->cut_reason));
 }
 
 /* In TLS 1.3 a server judges the client's certificate after the handshake, when requests are under way. */
@@ -171,7 +169,7 @@ static void explain_refusal(Upstream *upstream) {
 static Need step(Stream *stream) {
     Upstream *upstream = (Upstream *)stream;
 
-    if (upstream->cut_by)
+    if (upstream->cut_reason)
         return cut(upstream);
     if (stream->tls_error)
         explain_refusal(upstream);
@@ -212,6 +210,7 @@ static void finish(Stream *stream) {
     timer_cancel(&upstream->timer);
     stream_close(stream, stream->transport.output_end != END_BROKEN);
     free(upstream->waiting);
+    free(upstream->cut_reason);
     free(upstream->address);
     free(upstream);
 }
@@ -253,7 +252,7 @@ static bool suits(const Upstream *upstream, const Transaction *transaction) {
     const Session *session = upstream->session;
 
     if (upstream->route.host != transaction->route.host || upstream->route.port != transaction->route.port ||
-        upstream->certificate != transaction->certificate || upstream->evicted || upstream->cut_by ||
+        upstream->certificate != transaction->certificate || upstream->evicted || upstream->cut_reason ||
         upstream->stream.need == NEED_CLOSING)
         return false;
     /* A burst of requests shares one connection, unless the server is known to take one at a time. */
@@ -283,15 +282,15 @@ size_t upstreams_cut(Proxy *proxy, const Rule *rule) {
     size_t count = 0;
 
     TAILQ_FOREACH(upstream, &proxy->upstreams, link)
-    if (!upstream->cut_by && route_is_denied_by(&upstream->route, upstream->address, rule)) {
+    if (!upstream->cut_reason && route_is_denied_by(proxy, &upstream->route, upstream->address, rule)) {
         const Session *session = upstream->session;
 
-        if (!route_is_denied_by(&upstream->route, NULL, rule) &&
+        if (!route_is_denied_by(proxy, &upstream->route, NULL, rule) &&
             !(session && session->type->is_idle(session))) {
             route_cut(proxy, &upstream->route, upstream->address, rule);
             count++;
         }
-        upstream->cut_by = rule;
+        upstream->cut_reason = describe_cut(rule);
         task_wake(&upstream->stream.transport.task);
     }
     return count;

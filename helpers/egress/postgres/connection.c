@@ -152,6 +152,7 @@ static void start_login(Connection *connection, const Login *login) {
     Decision decision = database_session_open(proxy->policy, login->credential, &server,
                                               connection->startup.database, &connection->session);
 
+    ceilings_bound_session(&proxy->ceilings, &connection->session, &decision);
     if (decision.verdict == VERDICT_DENY) {
         fail(EACCES, "%s", decision.reason);
         refuse(connection, SQLSTATE_REFUSED, decision.rule, decision.suggestion);
@@ -362,16 +363,21 @@ static Connection *first_connection(const Proxy *proxy) {
 /* A denial of only some statements ends a session too, since its terms were fixed at the login. */
 static bool is_cut_by(const Connection *connection, const Rule *rule) {
     const Target *target = &connection->session.target;
-    Rule whole = *rule;
+    const Proxy *proxy = connection->proxy;
 
+    if (!rule)
+        return route_is_denied_by(proxy, &connection->route, connection->backend.address, NULL) ||
+               (target->path && ceilings_have_narrowed(&proxy->ceilings, proxy->policy, target));
+
+    Rule whole = *rule;
     if (scheme_is_sql(rule->scheme))
         whole.conditions.count = 0;
-    return route_is_denied_by(&connection->route, connection->backend.address, rule) ||
+    return route_is_denied_by(proxy, &connection->route, connection->backend.address, rule) ||
            (target->path && rule_matches(&whole, target));
 }
 
 size_t postgres_cut(Proxy *proxy, const Rule *rule) {
-    AUTO_FREE char *reason = describe_denial(rule);
+    AUTO_FREE char *reason = describe_cut(rule);
     size_t count = 0;
 
     for (Connection *connection = first_connection(proxy); connection;

@@ -3,6 +3,9 @@
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "credentials/encoding.h"
+#include "run/secret.h"
+
+#define LOGIN_SIZE_MAX (4 * KIB)
 
 void proxy_init(Proxy *proxy, const Policy *policy, AuditQueue *queue, Tls *tls, Dispatch dispatch) {
     *proxy = (Proxy){
@@ -23,6 +26,7 @@ void proxy_init(Proxy *proxy, const Policy *policy, AuditQueue *queue, Tls *tls,
 
 void proxy_deinit(Proxy *proxy) {
     credentials_free(proxy->credentials);
+    ceilings_clear(&proxy->ceilings);
     audit_queue_free(proxy->audit_queue);
     budgets_free(proxy->budgets);
     questions_deinit(&proxy->questions);
@@ -31,6 +35,18 @@ void proxy_deinit(Proxy *proxy) {
     records_clear(&proxy->records);
     tls_free(proxy->tls);
     wipe(proxy->upstream_login);
+}
+
+int proxy_read_login(const char *secret, char **ret) {
+    AUTO_WIPE char *login = NULL;
+
+    int r = secret_read(secret, &login);
+    if (r < 0)
+        return fail_context(r, "UpstreamProxySecret=");
+    if (!strchr(login, ':') || strlen(login) > LOGIN_SIZE_MAX)
+        return fail(EINVAL, "UpstreamProxySecret= must hold USER:PASSWORD, in at most 4K");
+    *ret = base64_encode(login);
+    return 0;
 }
 
 static bool refuse_connection(Proxy *proxy, const Target *target, const Rule *denial, const char *reason) {
@@ -43,7 +59,7 @@ static bool refuse_connection(Proxy *proxy, const Target *target, const Rule *de
 }
 
 bool proxy_asks_about(const Proxy *proxy, const char *host) {
-    return proxy->policy->network.ask_unlisted && !policy_find_server(proxy->policy, SCHEME_ANY, host, 0);
+    return policy_asks_about(proxy->policy, host);
 }
 
 bool proxy_route(Proxy *proxy, const Address *address, uint16_t port, Route *ret) {
@@ -57,6 +73,8 @@ bool proxy_route(Proxy *proxy, const Address *address, uint16_t port, Route *ret
     if (address->family == AF_INET6 || address->bytes[0] == 127) {
         const PortPair *pair = port_list_find(&network->host_ports, port);
         *ret = (Route){.scheme = SCHEME_TCP, .port = pair ? pair->host : 0};
+        if (pair && !ceilings_allow_host_port(&proxy->ceilings, pair->host))
+            return refuse_connection(proxy, &target, NULL, REASON_RELOADED);
         return pair || refuse_connection(proxy, &target, NULL, "that is the proxy's own port");
     }
     if (!host && prefix_contains(&proxy->hosts.range, address))
@@ -68,6 +86,8 @@ bool proxy_route(Proxy *proxy, const Address *address, uint16_t port, Route *ret
         ruling == RULING_NO_RULE && !scheme_is_tunnel(target.scheme) && proxy_asks_about(proxy, target.host);
     if (ruling != RULING_ALLOWED && !asks)
         return refuse_connection(proxy, &target, rule, NULL);
+    if (!ceilings_allow_server(&proxy->ceilings, &target))
+        return refuse_connection(proxy, &target, NULL, REASON_RELOADED);
     *ret = (Route){target.scheme, host_table_get(&proxy->hosts, target.host), port, rule};
     return ret->host || refuse_connection(proxy, &target, NULL, REASON_NO_ADDRESS);
 }
@@ -94,9 +114,28 @@ Target route_target(const Route *route) {
     return (Target){route->scheme, route->host ? route->host->name : "localhost", route->port};
 }
 
-bool route_is_denied_by(const Route *route, const char *address, const Rule *rule) {
+static bool ceilings_allow_route(const Proxy *proxy, const Route *route, const char *address) {
+    Target target = route_target(route);
+    Address parsed;
+
+    if (!route->host)
+        return route->inner_port || ceilings_allow_host_port(&proxy->ceilings, route->port);
+    if (address && address_parse(address, &parsed) &&
+        prefix_list_contains(&proxy->policy->network.allow_private, &parsed) &&
+        !ceilings_allow_private(&proxy->ceilings, &parsed))
+        return false;
+    return ceilings_allow_server(&proxy->ceilings, &target);
+}
+
+char *describe_cut(const Rule *rule) {
+    return rule ? describe_denial(rule) : xstrdup(REASON_RELOADED);
+}
+
+bool route_is_denied_by(const Proxy *proxy, const Route *route, const char *address, const Rule *rule) {
     Target target = route_target(route);
 
+    if (!rule)
+        return !ceilings_allow_route(proxy, route, address);
     return route->host && (rule_matches(rule, &target) ||
                            (address && rule_matches(rule, &(Target){route->scheme, address, route->port})));
 }
@@ -111,7 +150,7 @@ void route_refuse(Proxy *proxy, const Route *route, const char *address, const c
 }
 
 void route_cut(Proxy *proxy, const Route *route, const char *address, const Rule *rule) {
-    AUTO_FREE char *reason = describe_denial(rule);
+    AUTO_FREE char *reason = describe_cut(rule);
 
     audit_queue_add(proxy->audit_queue, &(AuditRecord){AUDIT_CONNECT_DENY, route_target(route), address,
                                                        .rule = rule, .reason = reason});

@@ -8,6 +8,7 @@
 #include "policy/ruling.h"
 #include "proxy/audit-queue.h"
 #include "proxy/budgets.h"
+#include "proxy/ceilings.h"
 #include "proxy/notices.h"
 #include "proxy/questions.h"
 #include "swap/credentials.h"
@@ -33,6 +34,7 @@ typedef struct Route {
 
 typedef struct Proxy {
     const Policy *policy;
+    Ceilings ceilings;
     Credentials *credentials;
     AuditQueue *audit_queue;
     Notices notices;
@@ -60,6 +62,9 @@ void proxy_init(Proxy *proxy, const Policy *policy, AuditQueue *queue, Tls *tls,
 /* After all connections are gone. */
 void proxy_deinit(Proxy *proxy);
 
+/* The login to the company proxy, in Base64. */
+int proxy_read_login(const char *secret, char **ret);
+
 /* Whether AskUnlisted= covers the host. */
 bool proxy_asks_about(const Proxy *proxy, const char *host);
 
@@ -73,8 +78,11 @@ bool proxy_has_room(Proxy *proxy, const Route *route);
 int proxy_charge(Proxy *proxy, uint64_t size);
 
 Target route_target(const Route *route);
-/* Whether a denial covers all of a connection, by its name or its address, which may be NULL. */
-bool route_is_denied_by(const Route *route, const char *address, const Rule *rule);
+/* Whether a denial covers all of a connection, by its name or its address, which may be NULL. Wherever
+ * transfers are cut, a NULL rule stands for a new ceiling. */
+bool route_is_denied_by(const Proxy *proxy, const Route *route, const char *address, const Rule *rule);
+
+char *describe_cut(const Rule *rule);
 
 /* Audits the refusal of a connection. `address` and `suggestion` may be NULL. */
 void route_refuse(Proxy *proxy, const Route *route, const char *address, const char *reason,

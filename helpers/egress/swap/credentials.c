@@ -18,6 +18,8 @@
 
 /* A token is renewed when half its life is over, so older ones than these have expired. */
 #define GENERATIONS 3
+/* A key that was rotated out may still work. So many of each credential stay scrubbed beyond those. */
+#define ROTATED_MAX 32
 #define FETCH_TIMEOUT_MSEC 30000
 
 typedef struct StoredToken {
@@ -27,9 +29,12 @@ typedef struct StoredToken {
 
 typedef struct Slot {
     const Credential *credential;
-    char *placeholder;               /* NULL until the first token */
-    StoredToken tokens[GENERATIONS]; /* newest first */
+    char *placeholder;                             /* NULL until the first token */
+    StoredToken tokens[GENERATIONS + ROTATED_MAX]; /* newest first */
     ClientCertificate *certificate;
+    /* Connections are told apart by a certificate's address, so those that were rotated out are kept. */
+    ClientCertificate **rotated;
+    size_t n_rotated;
 } Slot;
 
 struct Credentials {
@@ -64,10 +69,13 @@ void credentials_free(Credentials *credentials) {
     if (!credentials)
         return;
     for (size_t i = 0; i < credentials->n_slots; i++) {
-        for (size_t age = 0; age < GENERATIONS; age++)
+        for (size_t age = 0; age < GENERATIONS + ROTATED_MAX; age++)
             stored_token_clear(&credentials->slots[i].tokens[age]);
         free(credentials->slots[i].placeholder);
         client_certificate_free(credentials->slots[i].certificate);
+        for (size_t j = 0; j < credentials->slots[i].n_rotated; j++)
+            client_certificate_free(credentials->slots[i].rotated[j]);
+        free((void *)credentials->slots[i].rotated);
     }
     scrubber_free(credentials->scrubber);
     strv_clear(&credentials->placeholders);
@@ -78,8 +86,8 @@ void credentials_free(Credentials *credentials) {
 static void reload_scrubber(Credentials *credentials) {
     scrubber_reset(credentials->scrubber);
     for (const Slot *slot = credentials->slots; slot < credentials->slots + credentials->n_slots; slot++)
-        for (const StoredToken *token = slot->tokens; token < slot->tokens + GENERATIONS && token->text;
-             token++) {
+        for (const StoredToken *token = slot->tokens;
+             token < slot->tokens + ELEMENTS(slot->tokens) && token->text; token++) {
             scrubber_add(credentials->scrubber, token->text, slot->placeholder);
             if (token->session)
                 scrubber_add(credentials->scrubber, token->session, slot->placeholder);
@@ -90,11 +98,32 @@ static bool is_usable(const char *text) {
     return text && strlen(text) >= TOKEN_LENGTH_MIN && text_is_printable(text);
 }
 
-/* Only once, since connections are told apart by its address. */
 static int store_certificate(Slot *slot, const TokenUpdate *update) {
-    if (slot->certificate || !update->private_key)
+    ClientCertificate *certificate = NULL;
+
+    if (!update->private_key)
         return fail(EBADMSG, "the token helper sent an unusable certificate");
-    return client_certificate_parse(update->certificate, update->private_key, &slot->certificate);
+    int r = client_certificate_parse(update->certificate, update->private_key, &certificate);
+    if (r < 0)
+        return r;
+    if (slot->certificate)
+        *ARRAY_APPEND(slot->rotated, slot->n_rotated) = slot->certificate;
+    slot->certificate = certificate;
+    return 0;
+}
+
+/* Frees the first place, and forgets the tokens that have no more use. */
+static void age_tokens(Slot *slot) {
+    uint64_t now = now_usec(CLOCK_BOOTTIME);
+    size_t count = ELEMENTS(slot->tokens);
+
+    stored_token_clear(&slot->tokens[count - 1]);
+    memmove(slot->tokens + 1, slot->tokens, (count - 1) * sizeof(StoredToken));
+    while (slot->credential->type != CREDENTIAL_STATIC && count > GENERATIONS &&
+           slot->tokens[count - 1].deadline <= now) {
+        stored_token_clear(&slot->tokens[--count]);
+        slot->tokens[count] = (StoredToken){0};
+    }
 }
 
 static bool is_complete(const Slot *slot) {
@@ -119,8 +148,7 @@ int credentials_update(Credentials *credentials, const TokenUpdate *update) {
         strv_add(&credentials->placeholders, update->placeholder);
     string_replace(&slot->placeholder, xstrdup(update->placeholder));
     if (!slot->tokens[0].text || !streq(slot->tokens[0].text, text)) {
-        stored_token_clear(&slot->tokens[GENERATIONS - 1]);
-        memmove(slot->tokens + 1, slot->tokens, (GENERATIONS - 1) * sizeof(StoredToken));
+        age_tokens(slot);
         slot->tokens[0] =
             (StoredToken){xstrdup(text), key_id ? xstrdup(key_id) : NULL, session ? xstrdup(session) : NULL};
         slot->tokens[0].user = update->user ? xstrdup(update->user) : NULL;

@@ -1,0 +1,1 @@
+lib_sources += files('difference.c', 'reload.c', 'rotation.c')

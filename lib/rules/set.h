@@ -1,0 +1,10 @@
+#pragma once
+
+/* For comparing lists of rules. A rule's text does not tell it from another, since that leaves out a secret
+ * in its path. */
+
+#include "base/json.h"
+#include "rules/rule.h"
+
+json_t *rule_set_new(const RuleList *list);
+bool rule_set_has(const json_t *set, const Rule *rule);
