@@ -21,6 +21,7 @@ pages = {
     'conditions.md': ['unitbox.conditions.7', 'judge what a request says'],
     'generator.md': ['unitbox-agent-generator.8', 'make services and timers of agent files'],
     'narrowing.md': ['unitbox.narrowing.7', 'learn, test and amend a policy'],
+    'operating.md': ['unitbox.operating.7', 'reload policies, rotate secrets, select runs and read metrics'],
     'shipped.md': ['unitbox.shipped.7', 'the policies and profiles that come with unitbox'],
 }
 

@@ -10,15 +10,15 @@
 
 extern const Verb verb_run, verb_exec, verb_attach, verb_logs, verb_cp, verb_pause, verb_resume, verb_publish,
     verb_list, verb_status, verb_wait, verb_stop, verb_diff, verb_apply, verb_discard, verb_audit, verb_check,
-    verb_why, verb_learn, verb_allow, verb_deny, verb_reload, verb_jwks, verb_image, verb_cache, verb_home,
-    verb_pool, verb_doctor, verb_pending, verb_approve, verb_reject, verb_secret;
+    verb_why, verb_learn, verb_allow, verb_deny, verb_reload, verb_metrics, verb_jwks, verb_image, verb_cache,
+    verb_home, verb_pool, verb_doctor, verb_pending, verb_approve, verb_reject, verb_secret;
 
 static const Verb *const verbs[] = {
-    &verb_run,     &verb_exec,    &verb_attach,  &verb_logs,   &verb_cp,     &verb_pause, &verb_resume,
-    &verb_publish, &verb_list,    &verb_status,  &verb_wait,   &verb_stop,   &verb_diff,  &verb_apply,
-    &verb_discard, &verb_audit,   &verb_check,   &verb_why,    &verb_learn,  &verb_allow, &verb_deny,
-    &verb_reload,  &verb_pending, &verb_approve, &verb_reject, &verb_secret, &verb_jwks,  &verb_image,
-    &verb_cache,   &verb_home,    &verb_pool,    &verb_doctor, NULL,
+    &verb_run,     &verb_exec,    &verb_attach,  &verb_logs,    &verb_cp,     &verb_pause, &verb_resume,
+    &verb_publish, &verb_list,    &verb_status,  &verb_wait,    &verb_stop,   &verb_diff,  &verb_apply,
+    &verb_discard, &verb_audit,   &verb_check,   &verb_why,     &verb_learn,  &verb_allow, &verb_deny,
+    &verb_reload,  &verb_pending, &verb_approve, &verb_reject,  &verb_secret, &verb_jwks,  &verb_image,
+    &verb_cache,   &verb_home,    &verb_pool,    &verb_metrics, &verb_doctor, NULL,
 };
 
 static void print_help(FILE *stream) {

@@ -7,6 +7,7 @@
 #include "base/quantity.h"
 #include "base/text.h"
 #include "run/record.h"
+#include "run/start-times.h"
 #include "supervisor.h"
 
 /* A warm command that ends sooner has the processors to itself: the stage's exit wakes systemd. */
@@ -212,5 +213,6 @@ int start_proceed(Supervisor *supervisor) {
     r = caller_tell_started(supervisor->claim.control_fd, &supervisor->command);
     if (r < 0)
         return r;
+    start_times_add(supervisor->run);
     return watch_running(supervisor);
 }

@@ -184,6 +184,20 @@ void ledger_use(Ledger *ledger, const Charge *charge, uint64_t now) {
         enter(ledger, &charge->items[i], 0, now);
 }
 
+static double share(double spent, double most) {
+    return most > 0 ? spent / most : 1;
+}
+
+double ledger_share_spent(Ledger *ledger, size_t index, uint64_t now) {
+    const Budget *budget = &ledger->budgets->items[index];
+    Entry spent = balance(&ledger->accounts[index], budget, now);
+    double requests =
+        budget->requests_max == UNLIMITED ? 0 : share((double)spent.requests, (double)budget->requests_max);
+    double sum = budget->has_sum_max ? share((double)spent.sum, (double)budget->sum_max) : 0;
+
+    return MAX(requests, sum);
+}
+
 static int load_account(Account *account, const json_t *entries) {
     json_int_t first, last, requests;
     json_t *entry, *given;

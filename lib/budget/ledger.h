@@ -36,6 +36,10 @@ char *ledger_charge(Ledger *ledger, const Charge *charge, uint64_t now);
 /* Adds what is spent already, whether or not it fits. */
 void ledger_use(Ledger *ledger, const Charge *charge, uint64_t now);
 
+/* The larger of the shares that are spent of a budget's RequestsMax= and SumMax=; 1 or more when it refuses.
+ */
+double ledger_share_spent(Ledger *ledger, size_t index, uint64_t now);
+
 /* The budgets of one scope, as members of `stored`. Its other members are left alone. */
 int ledger_load(Ledger *ledger, BudgetScope scope, const json_t *stored);
 void ledger_save(const Ledger *ledger, BudgetScope scope, json_t *stored);

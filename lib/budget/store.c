@@ -1,6 +1,8 @@
 #include "budget/store.h"
 
 #include <sys/file.h>
+#include <sys/param.h>
+#include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/fail.h"
@@ -102,4 +104,40 @@ void budget_store_close(BudgetStore *store) {
         json_decref(store->scopes[i].stored);
     }
     store->count = 0;
+}
+
+static int raise_shares(const Policy *policy, BudgetScope per, const char *folder, time_t since,
+                        double *shares) {
+    AUTO_FREE char *path = xasprintf("%s/spent.json", folder);
+    StoredScope scope = {per, path};
+    struct stat st;
+
+    if (stat(path, &st) < 0 || st.st_mtime < since)
+        return 0;
+    Ledger *ledger = ledger_new(policy);
+    int r = load(&scope, ledger);
+    for (size_t i = 0; r >= 0 && i < policy->budgets.count; i++) {
+        double share =
+            policy->budgets.items[i].per == per ? ledger_share_spent(ledger, i, now_usec(CLOCK_REALTIME)) : 0;
+        shares[i] = MAX(shares[i], share);
+    }
+    json_decref(scope.stored);
+    ledger_free(ledger);
+    return r < 0 ? fail_context(r, "%s", path) : 0;
+}
+
+int budget_store_read_shares(const Policy *policy, time_t since, double ret[BUDGETS_MAX]) {
+    AUTO_FREE char *folder = xasprintf(BUDGETS_DIR "/%s", policy->name),
+                   *tenants = xasprintf("%s/tenants", folder);
+    CLEANUP(closedirp) DIR *dir = opendir(tenants);
+
+    memset(ret, 0, BUDGETS_MAX * sizeof(*ret));
+    int r = raise_shares(policy, BUDGET_PER_POLICY, folder, 0, ret);
+    for (const struct dirent *entry; r >= 0 && dir && (entry = readdir(dir));) {
+        AUTO_FREE char *own = xasprintf("%s/%s", tenants, entry->d_name);
+
+        if (name_is_valid(entry->d_name))
+            r = raise_shares(policy, BUDGET_PER_TENANT, own, since, ret);
+    }
+    return r;
 }

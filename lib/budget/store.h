@@ -25,3 +25,7 @@ typedef struct BudgetStore {
 int budget_store_open(BudgetStore *store, const Policy *policy, Ledger *ledger);
 int budget_store_commit(const BudgetStore *store, const Ledger *ledger);
 void budget_store_close(BudgetStore *store);
+
+/* For each of the policy's budgets that outlast a run, ledger_share_spent(). For one that is Per=tenant, the
+ * highest among the tenants charged since that time. It takes no lock. */
+int budget_store_read_shares(const Policy *policy, time_t since, double ret[BUDGETS_MAX]);

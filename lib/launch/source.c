@@ -28,10 +28,11 @@ static char *source_path(const Run *run) {
 int source_write(const Run *run, const PolicySource *source) {
     bool installed = policy_is_installed_name(source->policy);
 
-    if (installed && source->properties.count == 0)
+    if (installed && streq(source->policy, run->policy) && source->properties.count == 0)
         return 0;
 
-    AUTO_FREE char *folder = getcwd(NULL, 0) ?: xstrdup("/"), *path = source_path(run);
+    AUTO_FREE char *current = getcwd(NULL, 0), *path = source_path(run);
+    AUTO_FREE char *folder = xstrdup(source->folder ?: current ?: "/");
     AUTO_FREE char *policy = installed || source->policy[0] == '/'
                                  ? xstrdup(source->policy)
                                  : xasprintf("%s/%s", folder, source->policy);
