@@ -55,7 +55,8 @@ static void add_issue(Summary *summary, const json_t *entry) {
     if (type && (streq(type, "static") || streq(type, "client-certificate") || streq(type, "ssh-key")))
         summary->static_keys += result_is(entry, "issued");
     else
-        summary->issued += result_is(entry, "issued") || result_is(entry, "renewed");
+        summary->issued +=
+            result_is(entry, "issued") || result_is(entry, "renewed") || result_is(entry, "rotated");
 }
 
 static void add_revocation(Summary *summary, const json_t *entry) {

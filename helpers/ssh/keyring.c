@@ -287,7 +287,8 @@ static int replace_key(Keyring *keyring, const Policy *policy, const Credential 
         return r;
 
     keyring->n_keys = fresh.n_keys;
-    for (Destination *old = keyring->destinations; old < keyring->destinations + keyring->count; old++)
+    for (Destination *old = keyring->destinations;
+         fresh.destinations && old < keyring->destinations + keyring->count; old++)
         if (has_key(old->credential, credential->secret)) {
             free(old->key.data);
             old->key = bytes_copy(fresh.destinations->key);

@@ -47,9 +47,9 @@ typedef struct Lifecycle {
     size_t index;
     Minter minter;
     bool recovering; /* in the stop stage */
+    bool rotating;
     int rotations_fd;
     Keys *keys;
-    bool rotating;
     TokenUpdate certificate; /* it goes to the proxy with the next token, which may be bound to it */
     char *placeholder;
     HeldToken held[TOKENS_MAX], *current;

@@ -139,7 +139,8 @@ static bool has_own_file(const Caller *caller, const char *name) {
     return found;
 }
 
-static int load_for(const PolicySource *given, const Caller *caller, Policy **ret) {
+/* Without `may_be_own`, only an installed policy is looked for. */
+static int load_for(const PolicySource *given, const Caller *caller, bool may_be_own, Policy **ret) {
     CLEANUP(policy_freep) Policy *base = NULL;
     PolicySource source = *given;
     const char *name = source.policy;
@@ -147,7 +148,8 @@ static int load_for(const PolicySource *given, const Caller *caller, Policy **re
     int has_own_policies = allowance_has_own_policies(caller);
     if (has_own_policies < 0)
         return has_own_policies;
-    if (has_own_policies && (!policy_is_installed_name(name) || has_own_file(caller, name)))
+    may_be_own = may_be_own && has_own_policies;
+    if (may_be_own && (!policy_is_installed_name(name) || has_own_file(caller, name)))
         return load_own(&source, caller, ret);
     if (!policy_is_installed_name(name))
         return fail(EPERM, "only root may name a policy by its file, or a caller " WITH_OWN_POLICIES
@@ -159,7 +161,7 @@ static int load_for(const PolicySource *given, const Caller *caller, Policy **re
     if (source.uses_own_secrets && !has_own_policies && !access_is_member(caller))
         return refuse_stranger(caller, name);
     /* So that its caller may add rules to the run. That fails if a file of the site's in it grants more. */
-    int r = source.uses_own_secrets && has_own_policies ? load_own(&source, caller, ret) : -EPERM;
+    int r = source.uses_own_secrets && may_be_own ? load_own(&source, caller, ret) : -EPERM;
     if (r != -EPERM)
         return r;
     r = load_granted(&source, caller, &base);
@@ -170,7 +172,7 @@ static int load_for(const PolicySource *given, const Caller *caller, Policy **re
         return 0;
     }
     r = load_tightened(&source, base, ret);
-    return r == -EPERM && has_own_policies ? load_own(&source, caller, ret) : r;
+    return r == -EPERM && may_be_own ? load_own(&source, caller, ret) : r;
 }
 
 int access_load_policy(const RunRequest *request, Policy **ret) {
@@ -180,13 +182,55 @@ int access_load_policy(const RunRequest *request, Policy **ret) {
     r = allowance_check_tenant(request->caller, request->policy.tenant);
     if (r < 0)
         return r;
-    return load_for(&request->policy, request->caller, ret);
+    return load_for(&request->policy, request->caller, true, ret);
+}
+
+static int check_own_kept(const Caller *caller, const char *reference) {
+    if (allowance_has_own_policies(caller) == 0)
+        return fail(EKEYREVOKED, "user %u may no longer run policies of its own", caller->uid);
+
+    caller_enter(caller);
+    bool missing = policy_is_missing(reference) && !policy_is_own_name(caller->uid, reference);
+    caller_leave(caller);
+    return missing ? fail(EKEYREVOKED, "policy %s is gone", reference) : 0;
+}
+
+static int check_installed_kept(const PolicySource *source, const Caller *caller) {
+    CLEANUP(policy_freep) Policy *policy = NULL;
+    const char *name = source->policy;
+
+    if (policy_is_missing(name))
+        return fail(EKEYREVOKED, "policy %s is gone", name);
+    if (caller->uid == 0 || policy_is_shipped(name) ||
+        policy_load(&(PolicySource){name, .tenant = source->tenant}, &policy) < 0)
+        return 0;
+    if (!access_names_caller(&policy->allow_users, &policy->allow_groups, caller))
+        return fail(EKEYREVOKED, "policy %s no longer names user %u", name, caller->uid);
+    return 0;
+}
+
+int access_reload_policy(const PolicySource *source, const Caller *caller, bool was_own, Policy **ret) {
+    PolicySource plain = *source;
+
+    if (caller->uid != 0 && allowance_check_tenant(caller, source->tenant) == -EPERM)
+        return fail(EKEYREVOKED, "user %u may no longer act for tenant %s", caller->uid, source->tenant);
+    int r = was_own ? check_own_kept(caller, source->policy) : check_installed_kept(source, caller);
+    if (r < 0)
+        return r;
+    if (caller->uid == 0)
+        return policy_load(source, ret);
+
+    /* A caller must not keep the site's changes off its run: not by a file of its own with the policy's name,
+     * and not by a limit that it had lowered and that is above the policy's by now. */
+    r = load_for(source, caller, was_own, ret);
+    plain.properties = (Strv){0};
+    return r == -EPERM && !was_own ? load_for(&plain, caller, false, ret) : r;
 }
 
 int access_load_as_self(const PolicySource *source, Policy **ret) {
     CLEANUP(caller_clear) Caller self = caller_self();
 
-    return load_for(source, &self, ret);
+    return load_for(source, &self, true, ret);
 }
 
 int access_load_to_inspect(const PolicySource *source, Policy **ret, char **ret_refusal) {
@@ -194,7 +238,7 @@ int access_load_to_inspect(const PolicySource *source, Policy **ret, char **ret_
 
     if (self.uid == 0)
         return policy_load(source, ret);
-    int r = load_for(source, &self, ret);
+    int r = load_for(source, &self, true, ret);
     if (r >= 0 || policy_is_own_name(self.uid, source->policy))
         return r;
 

@@ -15,7 +15,11 @@ bool access_is_member(const Caller *caller);
  * tighten it. Under OwnPolicies=yes, anything else is loaded as the caller's own policy. */
 int access_load_policy(const RunRequest *request, Policy **ret);
 
-/* The same for the user who runs this process, with any tenant. */
+/* The same again for a live run, also root's. -EKEYREVOKED: the policy is gone, or is no longer the caller's
+ * to use. */
+int access_reload_policy(const PolicySource *source, const Caller *caller, bool was_own, Policy **ret);
+
+/* The first for the user who runs this process, with any tenant. */
 int access_load_as_self(const PolicySource *source, Policy **ret);
 /* For verbs that only read a policy. One that the user may not run is loaded as for root; if the user can run
  * any, `ret_refusal` then says why not this one. */

@@ -5,7 +5,6 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "launch/access.h"
-#include "launch/allowance.h"
 #include "run/live.h"
 
 typedef struct Source {
@@ -60,36 +59,6 @@ static int source_read(const Run *run, Source *ret) {
     return r < 0 ? r : codec_decode(&source_schema, &(Message){body}, ret);
 }
 
-/* For a policy that the caller cannot load: tells one that was taken from it from one that is broken. */
-static int check_withdrawn(const RunRequest *request) {
-    const PolicySource plain = {request->policy.policy, .tenant = request->policy.tenant};
-    CLEANUP(policy_freep) Policy *policy = NULL;
-    const Caller *caller = request->caller;
-
-    if (policy_is_missing(plain.policy))
-        return fail(EKEYREVOKED, "policy %s is gone", plain.policy);
-    if (caller->uid == 0 || policy_load(&plain, &policy) < 0)
-        return 0;
-    if (!access_names_caller(&policy->allow_users, &policy->allow_groups, caller))
-        return fail(EKEYREVOKED, "policy %s no longer names user %u", plain.policy, caller->uid);
-    if (plain.tenant && allowance_check_tenant(caller, plain.tenant) == -EPERM)
-        return fail(EKEYREVOKED, "user %u may no longer act for tenant %s", caller->uid, plain.tenant);
-    return 0;
-}
-
-static int load(RunRequest *request, Policy **ret) {
-    if (request->caller->uid == 0)
-        return policy_load(&request->policy, ret);
-
-    int r = access_load_policy(request, ret);
-    if (r >= 0 || request->policy.properties.count == 0)
-        return r;
-    /* A limit that the caller had lowered may be above the policy's by now. That must not keep a reload off.
-     */
-    request->policy.properties = (Strv){0};
-    return access_load_policy(request, ret);
-}
-
 int source_load(const Run *run, Policy **ret) {
     CLEANUP(policy_freep) Policy *policy = NULL;
     CLEANUP(source_clear) Source source = {0};
@@ -100,14 +69,13 @@ int source_load(const Run *run, Policy **ret) {
     if (path_is_within(source.policy, "/dev") && !path_is_within(source.policy, "/dev/shm"))
         return fail(ESPIPE, "its policy came from %s, which cannot be read again", source.policy);
 
-    RunRequest request = {
-        {source.policy, source.properties, run->tenant, .values = run->parameters, .folder = source.folder},
-        .caller = &run->caller};
-    r = load(&request, &policy);
-    if (r < 0) {
-        AUTO_FREE char *reason = xstrdup(failure_message());
-        return check_withdrawn(&request) ?: fail(EINVAL, "%s", reason);
-    }
+    /* An own policy's name has its owner's number, and no installed one has such a name. */
+    r = access_reload_policy(&(PolicySource){source.policy, source.properties, run->tenant,
+                                             .values = run->parameters, .folder = source.folder,
+                                             .workspace = run->workspace},
+                             &run->caller, run->caller.uid != 0 && strchr(run->policy, '@'), &policy);
+    if (r < 0)
+        return r;
     if (policy->tenant_needed_by)
         return fail(EINVAL, "%s, and the run has no tenant", policy->tenant_needed_by);
     r = policy_require_values(policy);

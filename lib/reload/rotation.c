@@ -73,13 +73,21 @@ static int add_fd(Secrets *secrets, char *id, int fd) {
             (credential)->client_certificate, (credential)->client_key                                       \
     }
 
-/* A caller's secret comes only with a start. And ssh-agent holds one key for the credentials that share a
+/* A caller's secret comes only with a start. And a user has more say over a credential with a secret of its
+ * own. */
+static bool can_replace(const char *old, const char *name) {
+    if (text_after(old, SECRET_OF_CALLER) || text_after(name, SECRET_OF_CALLER))
+        return streq(old, name);
+    return !text_after(old, SECRET_OF_USER) == !text_after(name, SECRET_OF_USER);
+}
+
+/* ssh-agent holds one key for the credentials that share a
  * secret. */
 static bool secrets_fit(const RotationInput *input, const Credential *old, const Credential *wanted) {
     const char *const old_names[N_SECRETS] = SECRETS_OF(old), *const names[N_SECRETS] = SECRETS_OF(wanted);
 
     for (size_t i = 0; i < N_SECRETS; i++)
-        if (names[i] && text_after(names[i], SECRET_OF_CALLER) && !streq(names[i], old_names[i]))
+        if (names[i] && !can_replace(old_names[i], names[i]))
             return false;
     for (size_t i = 0; old->type == CREDENTIAL_SSH_KEY && i < input->started->credentials.count; i++) {
         const Credential *other = &input->started->credentials.items[i];

@@ -25,7 +25,8 @@ def scrape(unitbox):
     def read():
         result = unitbox("metrics")
         assert (result.status, result.stderr) == (0, "") and result.stdout.endswith("\n# EOF\n")
-        samples = {name: float(value) for name, value in re.findall(r"^unitbox_(\S+) (\S+)$", result.stdout, re.M)}
+        lines = re.findall(r"^unitbox_(\S+) (\S+)$", result.stdout, re.M)
+        samples = {name: float(value) for name, value in lines}
         return samples["audit_lag_seconds"] == 0 and samples
 
     # So that the policies of earlier tests use up no labels.
@@ -63,7 +64,8 @@ def busy(unitbox, scrape, policy, secret, serve, ca, workspace, run_name):
     assert unitbox("run", "--policy", name, "--tenant", "b", "sh", "-c", paid + "exit 3").status == 3
     assert unitbox("run", "-u", f"{run_name}-kept", "--workspace", workspace, "touch", "new").status == 0
     shell = Session(unitbox.start("run", "-u", run_name, "--policy", name, "--tenant", "a", "sh"))
-    shell.ask(paid * 3 + "curl -so /dev/null https://api.test/no; curl https://api.test/asked >/dev/null 2>&1 &")
+    shell.ask(paid * 3 + "curl -so /dev/null https://api.test/no; "
+              "curl https://api.test/asked >/dev/null 2>&1 &")
     question = pending(unitbox)[0]
     yield name, shell
     unitbox("reject", question["id"])
@@ -78,14 +80,17 @@ def test_metrics_tell_what_happened_and_counters_never_fall(unitbox, scrape, bus
     expected = {
         f'runs{{{own},state="running"}}': 1, f"runs_outdated{{{own}}}": 0, f"runs_started_total{{{own}}}": 2,
         f"runs_failed_total{{{own}}}": 1, 'runs_ended_total{cause="exited"}': 2,
-        'start_duration_seconds_count{start="warm"}': 1, 'start_duration_seconds_bucket{start="cold",le="+Inf"}': 2,
+        'start_duration_seconds_count{start="warm"}': 1,
+        'start_duration_seconds_bucket{start="cold",le="+Inf"}': 2,
         f'refusals_total{{{own},kind="request"}}': 1, f'refusals_total{{{own},kind="budget"}}': 0,
         f"approvals_waiting{{{own}}}": 1, f'budget_spent_ratio{{{own},budget="calls"}}': 0.75,
         f"pool_size{{{own}}}": 1, f"pool_served_total{{{own}}}": 1}
     assert {key: samples.get(key) for key in expected} == expected
-    assert 0 < samples['start_duration_seconds_sum{start="cold"}'] < 60 and samples["approval_wait_seconds"] > 0
+    assert 0 < samples['start_duration_seconds_sum{start="cold"}'] < 60
+    assert samples["approval_wait_seconds"] > 0
     assert samples["kept_runs"] >= 1 and samples["kept_bytes"] > 0
-    assert samples['disk_size_bytes{folder="/var/lib/unitbox"}'] == shutil.disk_usage("/var/lib/unitbox").total
+    state = "/var/lib/unitbox"
+    assert samples[f'disk_size_bytes{{folder="{state}"}}'] == shutil.disk_usage(state).total
     assert all(value == 1 for key, value in samples.items() if "source_up" in key)
 
     serve("auth.test", lambda request: Response(400, {"error": "invalid_client"}))
@@ -99,8 +104,8 @@ def test_metrics_tell_what_happened_and_counters_never_fall(unitbox, scrape, bus
         return {key: value for key, value in scrape().items() if "_total" in key}
 
     before = counters()
-    output("logger", "--journald", input=f"SYSLOG_IDENTIFIER=unitbox\nUNITBOX_EVENT=start\nUNITBOX_POLICY={name}\n",
-           user="tester")
+    output("logger", "--journald", user="tester",
+           input=f"SYSLOG_IDENTIFIER=unitbox\nUNITBOX_EVENT=start\nUNITBOX_POLICY={name}\n")
     output("journalctl", "--sync"), output("journalctl", "--rotate")
     assert counters() == before
     output("journalctl", "--vacuum-time=1us")
@@ -113,7 +118,8 @@ def test_metrics_tell_what_happened_and_counters_never_fall(unitbox, scrape, bus
 
 def test_labels_stay_bounded(unitbox, scrape, folder):
     state = Path("/run/unitbox/metrics/counters.json")
-    state.write_text(json.dumps(json.loads(state.read_text()) | {"policies": {f"p{n}": True for n in range(63)}}))
+    known = {f"p{number}": True for number in range(63)}
+    state.write_text(json.dumps(json.loads(state.read_text()) | {"policies": known}))
     for name in "last", "further", 'odd"\\ name', "last":
         (folder / f"{name}.policy").touch()
         assert unitbox("run", "--policy", folder / f"{name}.policy", "true").status == 0
@@ -128,7 +134,8 @@ def test_promtool_accepts_the_metrics_and_the_alerts(unitbox, busy, folder, writ
     Path("/run/unitbox/metrics/counters.json").unlink()
     both, typed = unitbox("metrics").stdout, unitbox("metrics", "--format", "openmetrics").stdout
     write_file("/var/lib/prometheus/node-exporter/unitbox.prom", "")
-    write_file("/run/systemd/system/unitbox-metrics.service", (EXAMPLES / "unitbox-metrics.service").read_text())
+    write_file("/run/systemd/system/unitbox-metrics.service",
+               (EXAMPLES / "unitbox-metrics.service").read_text())
     output("systemd-analyze", "verify", EXAMPLES / "unitbox-metrics.timer")
     output("systemctl", "start", "unitbox-metrics.service")
     written = Path("/var/lib/prometheus/node-exporter/unitbox.prom").read_text()
@@ -145,6 +152,7 @@ def test_promtool_accepts_the_metrics_and_the_alerts(unitbox, busy, folder, writ
     (folder / "timed").write_text(re.sub(r"^(unitbox_.*)$", rf"\1 {int(time.time())}", typed, flags=re.M))
     output("promtool", "tsdb", "create-blocks-from", "openmetrics", folder / "timed", folder / "blocks")
 
-    assert "SUCCESS: 12 rules" in output("promtool", "check", "rules", "--lint-fatal", EXAMPLES / "alerts.yml")
-    for name in re.findall(r"unitbox_\w+", (EXAMPLES / "alerts.yml").read_text()):
+    alerts = EXAMPLES / "alerts.yml"
+    assert "SUCCESS: 12 rules" in output("promtool", "check", "rules", "--lint-fatal", alerts)
+    for name in re.findall(r"unitbox_\w+", alerts.read_text()):
         assert re.search(rf"^{name}[{{ ]", both, re.M), name

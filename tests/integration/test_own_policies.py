@@ -313,3 +313,31 @@ def test_allow_saves_the_rule(unitbox, own, site, policy, secret, serve, run_nam
     alive.wait(30)
     write_file("/etc/unitbox/broker.conf", "")
     assert "OwnPolicies=yes" in allow("a.test").stderr
+
+
+def test_reload_takes_an_own_policy_but_never_in_place_of_the_sites(unitbox, own, policy, run_name):
+    def reload(run):
+        result = unitbox("reload", run, user="tester")
+        return result.status, result.stderr
+
+    mine = own("[Network]\nAllow=a.test\nAllow=b.test\n")
+    sites = policy("[Policy]\nAllowUsers=tester\n[Network]\nAllow=a.test\n")
+    runs = [start_ready(unitbox, "-u", f"{run_name}-{name}", "--policy", name, *WAITING, user="tester")
+            for name in ("mine", sites.stem)]
+    assert "changed" not in unitbox("list").stdout
+
+    own("[Network]\nAllow=a.test\n", sites.stem)
+    sites.write_text(sites.read_text() + "Deny=a.test/admin\n")
+    assert "Deny=a.test/admin is added" in reload(f"{run_name}-{sites.stem}")[1]
+
+    own("[Network]\nAlow=a.test\n")
+    assert reload(f"{run_name}-mine")[0] == 1
+    own("[Network]\nAllow=a.test\n")
+    mine.chmod(0)
+    assert "Permission denied" in unitbox("reload", "--policy", "mine").stderr
+    mine.chmod(0o600)
+    assert reload(f"{run_name}-mine") == (0, f"unitbox: run {run_name}-mine: Allow=b.test is removed\n")
+    mine.unlink()
+    assert "policy mine is gone" in reload(f"{run_name}-mine")[1]
+    for run in runs:
+        run.communicate()

@@ -126,8 +126,9 @@ def test_what_is_under_way_is_cut_if_it_is_no_longer_allowed(unitbox, policy, se
     lost = "Allow=api.test\nAllow=tcp://raw.test:8\nHostPort=4007\nAllowPrivate=127.6.0.0/16\n"
     path = policy(f"[Network]\nAllowPrivate=127.1.0.0/16\nTrustCA={ca.path}\n{kept}{lost}")
     curl = "curl -sN https://"
-    fetches = {"spared": curl + "api.test/v1/a", "if": curl + "api.test/if?a=1", "removed": curl + "api.test/v2",
-               "denied": curl + "api.test/v1/denied", "private": curl + "private.test",
+    fetches = {"spared": curl + "api.test/v1/a", "if": curl + "api.test/if?a=1",
+               "removed": curl + "api.test/v2", "denied": curl + "api.test/v1/denied",
+               "private": curl + "private.test",
                **{name: f"bash -c 'cat </dev/tcp/{place}'" for name, place in [
                    ("tunnel", "raw.test/7"), ("closed", "raw.test/8"), ("port", "127.0.0.1/4007")]}}
 
@@ -144,8 +145,9 @@ def test_what_is_under_way_is_cut_if_it_is_no_longer_allowed(unitbox, policy, se
         assert "cut 5 transfers" in reload(unitbox, run_name)
         over.set()
         for _ in "under way", "new":
-            assert [name for name in fetches if "second" in shell.ask(
-                f"until grep -q end ./{name}; do sleep 0.02; done; cat ./{name}")] == ["spared", "if", "tunnel"]
+            whole = [name for name in fetches if "second" in shell.ask(
+                f"until grep -q end ./{name}; do sleep 0.02; done; cat ./{name}")]
+            assert whole == ["spared", "if", "tunnel"]
             shell.ask("rm ./*; " + "".join(map(fetch, fetches)))
         shell.end()
 
@@ -166,7 +168,8 @@ def test_a_changed_secret_in_a_path_closes_the_old_one(unitbox, policy, serve, c
 def test_a_static_key_is_rotated_under_load(unitbox, credential, secret, serve, run_name, journal):
     keys = [secret("key")]
     valid = set(keys)
-    server = serve("api.test", lambda request: Response(200 if bearer(request) in valid else 401, " ".join(keys)))
+    server = serve("api.test",
+                   lambda request: Response(200 if bearer(request) in valid else 401, " ".join(keys)))
     process = unitbox.start("run", "-u", run_name, "--policy", credential(STATIC), *python("""
         import http.client, threading
         statuses, bodies, going = set(), set(), True
@@ -206,19 +209,20 @@ def test_a_static_key_is_rotated_under_load(unitbox, credential, secret, serve, 
     assert results(journal(run_name, "token-issue")) == ["issued"] + ["rotated"] * 5
 
 
-def test_secrets_of_each_origin_and_their_failures(unitbox, policy, secret, user_secret, write_file, serve, ca,
-                                                   folder, run_name):
+def test_secrets_of_each_origin_and_their_failures(unitbox, policy, secret, user_secret, write_file, serve,
+                                                   ca, folder, run_name):
     server = serve("api.test")
     sealed = write_file("/etc/credstore.encrypted/sealed", "", 0o600)
     replace_secret("sealed", "sealed-value-1", encrypted=True)
     secret("plain", "plain-value-1"), secret("renamed", "renamed-value"), user_secret("mine", "user-value-1")
     names = {"A": "plain", "B": "sealed", "C": "user:mine", "D": "caller:given"}
-    path = policy(f"[Policy]\nAllowUsers=tester\n[Network]\nAllowPrivate=127.0.0.0/8\nTrustCA={ca.path}\n" + "".join(
+    head = f"[Policy]\nAllowUsers=tester\n[Network]\nAllowPrivate=127.0.0.0/8\nTrustCA={ca.path}\n"
+    path = policy(head + "".join(
         f"[Credential {key}]\nType=static\nSecret={name}\nVariable={key}\nAllow=api.test\n"
         for key, name in names.items()))
     given = write_file(folder / "given", "given-value")
-    shell = Session(unitbox.start("run", "-u", run_name, "--policy", path.stem, f"--secret=given={given}", "sh",
-                                  user="tester"))
+    shell = Session(unitbox.start("run", "-u", run_name, "--policy", path.stem, f"--secret=given={given}",
+                                  "sh", user="tester"))
 
     def sent():
         server.requests.clear()

@@ -230,7 +230,8 @@ def test_bad_requests_hold_up_no_other_and_cannot_fill_the_journal(unitbox, ssh_
 def test_reload_rotates_a_key_and_takes_it_away(unitbox, keys, ssh_policy, secret, run_name):
     path = Path(f"/etc/unitbox/policies/{ssh_policy()}.policy")
     shell = Session(unitbox.start("run", "-u", run_name, "--policy", path, "sh"))
-    for name, status, held in ("user", 0, "user"), ("locked", 1, "user"), ("second", 0, "second"), ("user", 0, "user"):
+    for name, status, held in [("user", 0, "user"), ("locked", 1, "user"), ("second", 0, "second"),
+                               ("user", 0, "user")]:
         secret("deploy", (keys / name).read_text())
         assert unitbox("reload", run_name).status == status
         said = shell.ask("ssh git.test whoami; ssh-add -l | cut -d' ' -f2")
