@@ -59,8 +59,14 @@ def test_run_sees_what_packages_shipped_and_nothing_that_the_site_wrote(unitbox,
 
     wanted = {"plain": "a", "with blank": "b", "mods/copied": template, "enabled": template}
     assert seen(unitbox) == wanted
-    assert seen(unitbox, "-p", "WritableBase=yes") == wanted
     assert seen(unitbox, "-p", "ReadOnly=/etc/demo/edited") == wanted | {"edited": "user=s3cret"}
+
+
+@pytest.mark.once
+def test_writable_base_changes_only_the_runs_own_settings(unitbox, install):
+    install({"a": "1"})
+    changed = unitbox("run", "-p", "WritableBase=yes", "sh", "-ec", "cd /etc/demo; sed -i s/1/2/ a; cat a")
+    assert (changed.stdout, seen(unitbox)) == ("2", {"a": "1"})
 
 
 def test_failed_command_is_told_which_edited_file_it_lacked(unitbox, install, write_file, policy):
