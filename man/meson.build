@@ -4,6 +4,7 @@ pages = {
     'policy.md': ['unitbox.policy.5', 'what a run may do'],
     'agents.md': ['unitbox.agent.5', 'permanent and scheduled agents'],
     'audit.md': ['unitbox.audit.7', 'the events and fields that runs leave in the journal'],
+    'verify.md': ['unitbox.verify.7', 'check that the audit is whole'],
     'broker.md': ['unitbox-broker.8', 'start agent runs for callers other than root'],
     'credentials.md': ['unitbox.credentials.7', 'tokens that the agent uses and never holds'],
     'swap.md': ['unitbox.swap.7', 'how the proxy puts a token into a request and keeps it out of the reply'],

@@ -5,14 +5,17 @@
 
 #include "api/api.h"
 #include "audit/reader.h"
+#include "audit/verify/verify.h"
 #include "base/alloc.h"
 #include "base/fail.h"
+#include "base/file.h"
 #include "base/quantity.h"
 #include "base/text.h"
 #include "ocsf.h"
 #include "report.h"
 #include "summary.h"
 #include "verb.h"
+#include "verification.h"
 
 typedef enum Output {
     OUTPUT_SHORT,
@@ -23,23 +26,14 @@ typedef enum Output {
 typedef struct Timeline {
     Output output;
     bool names_runs, lists_runs, summary_only;
-    json_t *sequences; /* the last number seen, by source; NULL if entries are left out on purpose */
+    json_t *verification; /* from the last reply */
     size_t count;
     Summary summary;
 } Timeline;
 
 static void timeline_clear(Timeline *timeline) {
     summary_clear(&timeline->summary);
-}
-
-static void check_sequence(Timeline *timeline, const json_t *entry) {
-    uint64_t missing = timeline->sequences ? entries_missing(timeline->sequences, entry) : 0;
-
-    if (missing > 0) {
-        fflush(stdout);
-        report_line("the journal lacks %s entries of source '%s' here", format_number(missing).text,
-                    json_get_string(entry, "UNITBOX_SOURCE"));
-    }
+    json_decref(timeline->verification);
 }
 
 static const char *event_colour(const json_t *entry, const char *event) {
@@ -75,7 +69,6 @@ static void show(Timeline *timeline, json_t *entry) {
     char clock[32] = "";
     struct tm local;
 
-    check_sequence(timeline, entry);
     timeline->count++;
     if (timeline->output == OUTPUT_JSON) {
         json_dumpf(entry, stdout, JSON_COMPACT | JSON_ENSURE_ASCII);
@@ -103,10 +96,13 @@ static void show(Timeline *timeline, json_t *entry) {
            json_get_string(entry, "MESSAGE"));
 }
 
-static int show_batch(Message *reply, void *timeline) {
+static int show_batch(Message *reply, void *userdata) {
+    Timeline *timeline = userdata;
     json_t *entry;
     size_t i;
 
+    timeline->verification =
+        timeline->verification ?: json_incref(json_object_get(reply->body, "verification"));
     json_array_foreach (json_object_get(reply->body, "entries"), i, entry)
         show(timeline, entry);
     return fflush(stdout) == 0 ? 0 : fail(errno, "cannot write to standard output: %m");
@@ -153,12 +149,44 @@ static int choose_output(const char *name, bool as_json, Timeline *timeline) {
     return 0;
 }
 
+static int print_public_keys(void) {
+    AUTO_FREE char *lines = NULL;
+
+    if (geteuid() != 0)
+        return fail(EPERM, "--public-key needs root");
+    int r = audit_public_keys(&lines);
+    if (r < 0)
+        return r;
+    fputs(lines, stdout);
+    return EXIT_SUCCESS;
+}
+
+/* Takes `given`. */
+static int verify(json_t *given, const char *keys_path, Timeline *timeline) {
+    AUTO_JSON json_t *parameters = given;
+    bool is_local = json_get_string(parameters, "directory");
+    AUTO_FREE char *keys = NULL;
+
+    if (json_get_boolean(parameters, "follow") || timeline->summary_only || timeline->output == OUTPUT_OCSF)
+        return fail(EINVAL,
+                    "--verify prints no entries, so it goes with neither --follow, --summary nor OCSF");
+    int r = keys_path ? file_read(AT_FDCWD, keys_path, 16 * MIB, &keys, NULL) : 0;
+    if (r < 0)
+        return fail_context(r, "--keys");
+    if (keys && json_object_set_new(parameters, "keys", json_string(keys)) < 0)
+        return fail(EINVAL, "--keys: %s is not UTF-8", keys_path);
+    json_object_set_new(parameters, "verify", json_true());
+    r = api_stream("Audit", TAKE(parameters), is_local, show_batch, timeline);
+    if (r < 0)
+        return r;
+    return verification_print(timeline->verification, timeline->output == OUTPUT_JSON);
+}
+
 static int run(Call *call) {
-    AUTO_JSON json_t *sequences = must(json_object());
     const char *policy = NULL, *tenant = NULL, *since = NULL, *until = NULL, *directory = NULL;
-    const char *output = NULL;
+    const char *output = NULL, *keys = NULL;
     CLEANUP(strv_clear) Strv hosts = {0}, paths = {0}, assignments = {0}, matches = {0};
-    bool follow = false, refusals = false, as_json = false;
+    bool follow = false, refusals = false, as_json = false, verifies = false, prints_key = false;
     CLEANUP(timeline_clear) Timeline timeline = {0};
 
     int r = call_parse(
@@ -178,10 +206,20 @@ static int run(Call *call) {
             {"directory", 'D', "DIR", "Read the journal files in a folder", .text = &directory},
             {"output", 'o', "short|json|ocsf", "A timeline, or an object a line", .text = &output},
             {"json", 0, NULL, "The same as --output json", .flag = &as_json},
+            {"verify", 0, NULL, "Check that nothing is missing, changed or added", .flag = &verifies},
+            {"keys", 0, "FILE", "The public keys of the nodes in --directory", .text = &keys},
+            {"public-key", 0, NULL, "Print this host's lines for that file", .flag = &prints_key},
             {NULL},
         });
     if (r < 0 || (r = choose_output(output, as_json, &timeline)) < 0)
         return r;
+
+    if (keys && (!verifies || !directory))
+        return fail(EINVAL, "--keys goes with --verify and --directory");
+    if (prints_key && (verifies || directory || call->arguments.count > 0))
+        return fail(EINVAL, "--public-key stands alone");
+    if (prints_key)
+        return print_public_keys();
 
     const char *name = call->arguments.count > 0 ? call->arguments.items[0] : NULL;
     AUTO_JSON json_t *parameters =
@@ -196,10 +234,12 @@ static int run(Call *call) {
         (r = put_list(parameters, "matches", "", &matches)) < 0)
         return r;
 
+    if (verifies)
+        return verify(TAKE(parameters), keys, &timeline);
+
     bool searches = hosts.count + paths.count + assignments.count + matches.count > 0;
     bool whole = name && !policy && !tenant && !since && !until && !refusals && !searches;
     timeline.lists_runs = searches && !name;
-    timeline.sequences = whole ? sequences : NULL;
     timeline.names_runs = !name;
     pthread_t watcher;
     if (follow && pthread_create(&watcher, NULL, end_with_reader, NULL) == 0)
@@ -209,6 +249,7 @@ static int run(Call *call) {
         summary_print_runs(&timeline.summary, !directory);
         summary_print(&timeline.summary, refusals);
     }
+    verification_warn(timeline.verification);
     if (r < 0 || timeline.count > 0)
         return r;
     if (whole)

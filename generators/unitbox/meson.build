@@ -16,6 +16,6 @@ executable(
     'jwks.c', 'learn.c', 'list.c', 'pool.c', 'status.c', 'stop.c', 'summary.c', 'table.c', 'verbs.c', 'wait.c',
     'ocsf.c', 'inspect.c', 'prompt.c', 'save.c', 'secret.c',
     'metrics.c', 'metrics/counters.c', 'metrics/exposition.c',
-    'why.c', 'pending.c', 'learn/draft.c', 'learn/fold.c', 'learn/observations.c',
+    'verification.c', 'why.c', 'pending.c', 'learn/draft.c', 'learn/fold.c', 'learn/observations.c',
     link_with: run_library, dependencies: [lib, dependency('smartcols')], install: true, install_dir: helperdir,
 )

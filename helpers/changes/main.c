@@ -29,7 +29,7 @@ typedef struct Job {
     ChangesJob given;
     Run *run; /* its notes are this job's own */
     Policy *policy;
-    Audit *audit;
+    Audit *audit, *writes_audit;
     bool withheld;
     bool published[CACHES_MAX], saved; /* it has changed that cache; the home */
     bool finished;                     /* it has ended a run, as a capture or a recovery does not */
@@ -41,6 +41,7 @@ static void job_clear(Job *job) {
     run_free(job->run);
     policy_free(job->policy);
     audit_free(job->audit);
+    audit_free(job->writes_audit);
 }
 
 static void note_paths(Run *run, const json_t *items, const char *title) {
@@ -103,7 +104,7 @@ static void finish_cache(Job *job, size_t index, bool succeeded) {
         .upper_fd = layers->cache_upper_fds.items[index],
         .snapshot_fd = layers->cache_fds.items[index],
         .reads_fd = layers->reads_fds.items[index],
-        .audit = job->audit,
+        .audit = job->writes_audit,
     };
 
     int r = succeeded && publication.cache->writable ? cache_publish(&publication) : 0;
@@ -117,7 +118,7 @@ static void finish_cache(Job *job, size_t index, bool succeeded) {
 static int finish_home(Job *job) {
     Layers *layers = &job->given.layers;
 
-    int r = keep_home(&(HomeSave){job->run, job->audit, job->given.scratch_fd, layers->home_fd,
+    int r = keep_home(&(HomeSave){job->run, job->writes_audit, job->given.scratch_fd, layers->home_fd,
                                   filesystem_home_max(&job->policy->filesystem)});
     job->saved = r > 0;
     closep(&layers->home_fd);
@@ -211,6 +212,10 @@ static int serve(Job *job) {
     if (r < 0)
         return r;
     r = take_job(job, &job->given);
+    if (r < 0)
+        return r;
+    const AuditSubject subject = run_audit_subject(job->run);
+    r = audit_new_for_helper(&subject, AUDIT_SOURCE_WRITES, job->given.writes_head_fd, &job->writes_audit);
     if (r < 0)
         return r;
     return work(job);

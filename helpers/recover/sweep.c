@@ -4,6 +4,7 @@
 
 #include <sys/stat.h>
 
+#include "audit/host-chain.h"
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/quantity.h"
@@ -82,6 +83,8 @@ int main(int argc, char **argv) {
     if (argc > 1 && streq(argv[1], "snapshots"))
         return sweep_snapshots();
 
+    /* So that no run has to wait for the key. If this fails, that run says why. */
+    host_chain_prepare();
     /* Listing them removes the live files that killed processes have left. */
     record_list(LIVE_DIR, &alive);
     bool swept = sweep(SCRATCH_DIR, sweep_image);

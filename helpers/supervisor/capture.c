@@ -90,7 +90,7 @@ static int start_job(Supervisor *supervisor, const CaptureRequest *request) {
     if (r < 0)
         return r;
     const ChangesJob job = {record, supervisor->claim.stage.settings_fd, supervisor->sandbox.scratch_fd,
-                            supervisor->layers};
+                            supervisor->layers, .writes_head_fd = -1};
     r = capture_job_send(channel, &(CaptureJob){job, request->is_fork, request->report_fd});
     if (r < 0)
         return r;

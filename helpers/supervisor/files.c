@@ -67,11 +67,15 @@ static int do_job(Supervisor *supervisor) {
     AUTO_CLOSE int record = run_to_memfd(run);
     if (record < 0)
         return record;
+    int head = audit_add_helper(supervisor->audit, AUDIT_SOURCE_WRITES);
+    if (head < 0)
+        return head;
     int r = channel_pair(&channel, &input);
     if (r < 0)
         return r;
-    r = changes_job_send(channel, &(ChangesJob){record, supervisor->claim.stage.settings_fd,
-                                                supervisor->sandbox.scratch_fd, supervisor->layers, unclean});
+    r = changes_job_send(channel,
+                         &(ChangesJob){record, supervisor->claim.stage.settings_fd,
+                                       supervisor->sandbox.scratch_fd, supervisor->layers, unclean, head});
     if (r < 0)
         return r;
     /* An old generation can go only when nobody holds it. */

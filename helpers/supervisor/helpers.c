@@ -152,6 +152,10 @@ static int configure(HelperLink *link, Secrets *secrets, int tokens_fd, int revo
     if (r < 0)
         return r;
 
+    int audit_head_fd = audit_add_helper(supervisor->audit, kinds[link->role].unit);
+    if (audit_head_fd < 0)
+        return audit_head_fd;
+
     const HelperSetup setup = {
         .run = run->name,
         .invocation = run->invocation,
@@ -160,6 +164,7 @@ static int configure(HelperLink *link, Secrets *secrets, int tokens_fd, int revo
         .parameters = run->parameters,
         .settings_fd = supervisor->claim.helper_settings_fd,
         .trust_ca_fd = supervisor->claim.trust_ca_fd,
+        .audit_head_fd = audit_head_fd,
         .secrets = *secrets,
         .tokens_fd = tokens_fd,
         .revocations_fd = revocations_fd,

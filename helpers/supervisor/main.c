@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <systemd/sd-journal.h>
 
+#include "audit/host-chain.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "supervisor.h"
@@ -19,6 +20,9 @@ static int supervise(Supervisor *supervisor) {
     r = sd_event_add_signal(supervisor->event, NULL, SIGTERM, on_sigterm, supervisor);
     if (r < 0)
         return fail(r, "cannot wait for signals: %m");
+    r = host_chain_open();
+    if (r < 0)
+        return r;
     r = confine();
     if (r < 0)
         return fail_context(r, "the supervisor");
@@ -31,6 +35,8 @@ static int supervise(Supervisor *supervisor) {
     r = requests_listen(supervisor);
     if (r < 0)
         return r;
+    /* If this fails, so will the `start` entry, and the caller learns why. */
+    host_chain_prepare();
     r = start_watch(supervisor);
     if (r < 0)
         return r;

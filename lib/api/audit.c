@@ -2,11 +2,13 @@
 #include "api/methods.h"
 #include "audit/reader.h"
 #include "audit/selection.h"
+#include "audit/verify/verify.h"
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/quantity.h"
 #include "base/text.h"
 #include "launch/allowance.h"
+#include "run/live.h"
 #include "run/record.h"
 
 /* journald may still be behind a run that has just ended. */
@@ -23,6 +25,7 @@ typedef struct Search {
     json_t *callers;    /* by invocation: the user's number as text, or null if it is not known */
     sd_journal *starts; /* a second place in the journal, to look those up */
     bool ended;
+    bool had_ended; /* by its record, before any entry was read */
 } Search;
 
 static void search_clear(Search *search) {
@@ -60,6 +63,7 @@ static int find_run(Search *search) {
     if (r < 0)
         return r == -ENOENT ? find_in_journal(search, json_get_string(given, "run")) : r;
     search->invocation = xstrdup(run->invocation);
+    search->had_ended = run_has_ended(run);
     return 0;
 }
 
@@ -125,6 +129,10 @@ static bool admit(Search *search, json_t *entry) {
     if (!selection_takes(&search->selection, entry))
         return false;
 
+    /* They tell how many runs others have started, and when. */
+    if (!search->sees_all && json_object_del(entry, "UNITBOX_LINK") == 0)
+        json_object_del(entry, "UNITBOX_CHAIN");
+
     const char *caller = find_caller(search, entry);
     if (caller)
         json_put_string(entry, "__CALLER", caller);
@@ -170,6 +178,55 @@ static bool is_worth_waiting(const Search *search) {
                               : json_get_boolean(given, "follow");
 }
 
+static bool is_callers(const char *invocation, void *userdata) {
+    Search *search = userdata;
+    AUTO_JSON json_t *caller = look_up_caller(search, invocation);
+
+    return json_is_string(caller) &&
+           streq(json_string_value(caller), format_number(search->call->caller->uid).text);
+}
+
+static bool is_alive(const char *invocation) {
+    AUTO_FREE char *checked = record_invocation_of(invocation);
+    return checked && live_probe(checked) > 0;
+}
+
+/* Puts the verification in `body`. Unless that was asked for, it only counts, and tells only of losses. */
+static int verify(Search *search, json_t *body) {
+    const json_t *given = search->call->parameters;
+    AUTO_JSON json_t *verification = NULL;
+    VerifyRequest request = {
+        .directory = json_get_string(given, "directory"),
+        .keys = json_get_string(given, "keys"),
+        .invocation = search->invocation,
+        .policy = json_get_string(given, "policy"),
+        .tenant = json_get_string(given, "tenant"),
+        .since = json_get_number(given, "since"),
+        .until = json_get_number(given, "until"),
+        .counts_only = !json_get_boolean(given, "verify"),
+        .has_ended = search->had_ended,
+        .userdata = search,
+    };
+    /* A search of the index must not become a reading of everything. */
+    size_t n_run_terms = (size_t)(request.policy != NULL) + (size_t)(request.tenant != NULL);
+    bool searches = search->selection.n_terms > n_run_terms || search->selection.paths.count > 0;
+
+    request.signed_only = request.counts_only && searches && !request.invocation;
+    request.is_visible = search->sees_all || request.directory ? NULL : is_callers;
+    request.is_alive = request.directory ? NULL : is_alive;
+    int r = audit_verify(&request, search->journal, &verification);
+    if (r >= 0 && (!request.counts_only || !json_get_boolean(verification, "whole")))
+        json_object_set(body, "verification", verification);
+    return r;
+}
+
+static int send_verification(Search *search) {
+    AUTO_JSON json_t *body = must(json_pack("{s[]}", "entries"));
+
+    int r = verify(search, body);
+    return r < 0 ? r : method_reply(search->call, TAKE(body), NULL);
+}
+
 static int send_entries(Search *search) {
     for (;;) {
         AUTO_JSON json_t *body = must(json_pack("{s[]}", "entries"));
@@ -179,9 +236,9 @@ static int send_entries(Search *search) {
         if (more < 0)
             return more;
         bool continues = more || is_worth_waiting(search);
-        int r = continues && json_array_size(batch) == 0
-                    ? 0
-                    : search->call->reply(search->call, body, NULL, continues);
+        int r = continues ? 0 : verify(search, body);
+        if (r >= 0 && (!continues || json_array_size(batch) > 0))
+            r = search->call->reply(search->call, body, NULL, continues);
         if (r < 0 || !continues)
             return r;
         if (!more)
@@ -193,7 +250,7 @@ int method_audit(MethodCall *call) {
     CLEANUP(search_clear) Search search = {call, .callers = must(json_object())};
     const char *directory = json_get_string(call->parameters, "directory");
 
-    if (directory && call->remote)
+    if ((directory || json_get_string(call->parameters, "keys")) && call->remote)
         return fail(EPERM, "the broker reads only this host's journal");
 
     int r = call->caller->uid == 0 ? 1 : allowance_is_auditor(call->caller);
@@ -203,5 +260,5 @@ int method_audit(MethodCall *call) {
         (json_get_string(call->parameters, "run") && (r = find_run(&search)) < 0) ||
         (r = narrow(&search)) < 0)
         return r;
-    return send_entries(&search);
+    return json_get_boolean(call->parameters, "verify") ? send_verification(&search) : send_entries(&search);
 }

@@ -32,7 +32,8 @@ static const Method methods[] = {
     {"Approve", method_approve, "id:S"},
     {"Reject", method_reject, "id:S reason:s"},
     {"Audit", method_audit,
-     "run:s policy:s tenant:s hosts:l paths:l matches:l since:i until:i refusals:b follow:b directory:s",
+     "run:s policy:s tenant:s hosts:l paths:l matches:l since:i until:i refusals:b follow:b "
+     "verify:b directory:s keys:s",
      .streams = true, .waits = true},
     {"OpenChanges", method_open_changes, "run:S paths:l hex:b"},
     {"Diff", method_diff, "run:S paths:l format:s includeIgnored:b hex:b"},

@@ -1,7 +1,10 @@
 #pragma once
 
 /* Writes a run's entries to the journal. sd_journal_send() reports success when there is no journal, so this
- * speaks the native protocol itself and tells the truth. */
+ * speaks the native protocol itself and tells the truth.
+ *
+ * Each entry names the digest of the one before it. What root writes is signed and joins the host's chain
+ * (see host-chain.h). A helper has no key, so it keeps a chain of its own, whose head `exit` then signs. */
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -52,8 +55,17 @@ typedef struct AuditSubject {
     Strv parameters; /* NAME=VALUE */
 } AuditSubject;
 
-/* `source` names the writer; each source numbers its entries from 1. */
+/* For root. `source` names the writer; each source numbers its entries from 1. */
 int audit_new(const AuditSubject *subject, const char *source, Audit **ret);
+/* For a helper. Its head goes to `head_fd` with each entry, so it is known even if the helper is killed. */
+int audit_new_for_helper(const AuditSubject *subject, const char *source, int head_fd, Audit **ret);
+/* Returns that descriptor, for the helper `source` and its stop stage, "SOURCE-stop". `audit` keeps it. */
+int audit_add_helper(Audit *audit, const char *source);
+/* The one source of root's that is chained like a helper. It has an entry for each file that a run has
+ * written to a cache or its home, and signing so many would hold up the run's end. */
+#define AUDIT_SOURCE_WRITES "writes"
+/* Waits, for up to ten seconds, until journald has dealt with all that was sent to it before. */
+void audit_await_journald(void);
 /* Has journald look this process up now, which it would otherwise do for the next entry. */
 void audit_announce_sender(void);
 void audit_free(Audit *audit);

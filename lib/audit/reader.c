@@ -23,30 +23,33 @@ int audit_match(sd_journal *journal, const char *name, const char *value) {
     return r < 0 ? fail(r, "cannot search the journal: %m") : 0;
 }
 
-/* journald sets the fields that start with "_"; no sender can. */
-static bool is_genuine(const json_t *entry, const char *uid, const char *unit) {
-    const char *run = json_get_string(entry, "UNITBOX_RUN");
+static bool is_unit_of(const char *unit, const char *prefix, const char *run) {
+    const char *name = text_after(unit, prefix), *suffix = name ? text_after(name, run) : NULL;
+    return suffix && streq(suffix, ".service");
+}
 
-    if (!uid || !run || !json_get_string(entry, "UNITBOX_EVENT") ||
-        !json_get_string(entry, "UNITBOX_INVOCATION") || !json_get_string(entry, "MESSAGE"))
+bool audit_is_genuine(const char *uid, const char *unit, const char *run, const char *event) {
+    if (!uid || !run || !event)
         return false;
     if (streq(uid, "0"))
         return true;
-    if (!uid_is_dynamic(strtoull(uid, NULL, 10)))
+    if (!unit || !uid_is_dynamic(strtoull(uid, NULL, 10)))
         return false;
 
     /* A helper speaks for itself, never for the root stages. */
     static const char *const events[] = {"start",         "exit", "changes", "apply",
                                          "policy-change", "exec", "access",  "answer"};
     for (size_t i = 0; i < ELEMENTS(events); i++)
-        if (streq(json_get_string(entry, "UNITBOX_EVENT"), events[i]))
+        if (streq(event, events[i]))
             return false;
+    return is_unit_of(unit, "unitbox-egress-", run) || is_unit_of(unit, "unitbox-token-", run) ||
+           is_unit_of(unit, "unitbox-ssh-", run) || is_unit_of(unit, "unitbox-cache-", run);
+}
 
-    AUTO_FREE char *proxy = xasprintf("unitbox-egress-%s.service", run),
-                   *token = xasprintf("unitbox-token-%s.service", run),
-                   *ssh = xasprintf("unitbox-ssh-%s.service", run),
-                   *cache = xasprintf("unitbox-cache-%s.service", run);
-    return unit && (streq(unit, proxy) || streq(unit, token) || streq(unit, ssh) || streq(unit, cache));
+static bool is_genuine(const json_t *entry, const char *uid, const char *unit) {
+    return json_get_string(entry, "UNITBOX_INVOCATION") && json_get_string(entry, "MESSAGE") &&
+           audit_is_genuine(uid, unit, json_get_string(entry, "UNITBOX_RUN"),
+                            json_get_string(entry, "UNITBOX_EVENT"));
 }
 
 static void add_field(json_t *entry, const char *name, const char *value) {

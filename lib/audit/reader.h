@@ -14,6 +14,10 @@ int audit_open_journal(const char *directory, sd_journal **ret);
 /* Narrows to entries with UNITBOX_<name>=<value>. Values of one name are alternatives. */
 int audit_match(sd_journal *journal, const char *name, const char *value);
 
+/* `uid` and `unit` are the entry's _UID and _SYSTEMD_UNIT, which journald sets and no sender can. Each of the
+ * four may be NULL. */
+bool audit_is_genuine(const char *uid, const char *unit, const char *run, const char *event);
+
 /* Moves to the next or previous genuine entry. Returns 0 at the end, or 1 with an object of its fields as
  * text: MESSAGE, MESSAGE_ID, PRIORITY, UNITBOX_…, _HOSTNAME and __REALTIME_TIMESTAMP. A repeated field is an
  * array. */

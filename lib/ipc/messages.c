@@ -96,7 +96,7 @@ const Schema helper_setup_schema =
            FIELD(HelperSetup, parameters, OPTIONAL), FIELD(HelperSetup, settings_fd, REQUIRED),
            FIELD(HelperSetup, trust_ca_fd, REQUIRED), STRUCT_FIELD(HelperSetup, secrets, secrets_schema),
            FIELD(HelperSetup, tokens_fd, OPTIONAL), FIELD(HelperSetup, revocations_fd, OPTIONAL),
-           FIELD(HelperSetup, rotations_fd, OPTIONAL));
+           FIELD(HelperSetup, rotations_fd, OPTIONAL), FIELD(HelperSetup, audit_head_fd, REQUIRED));
 
 const Schema proxy_sockets_schema =
     SCHEMA(ProxySockets, FIELD(ProxySockets, listeners, REQUIRED), FIELD(ProxySockets, control_fd, REQUIRED),
@@ -164,7 +164,7 @@ const Schema exited_schema = SCHEMA(Exited, FIELD(Exited, failure, OPTIONAL), FI
 const Schema changes_job_schema =
     SCHEMA(ChangesJob, FIELD(ChangesJob, record_fd, REQUIRED), FIELD(ChangesJob, settings_fd, REQUIRED),
            FIELD(ChangesJob, scratch_fd, REQUIRED), STRUCT_FIELD(ChangesJob, layers, layers_schema),
-           FIELD(ChangesJob, unclean, OPTIONAL));
+           FIELD(ChangesJob, unclean, OPTIONAL), FIELD(ChangesJob, writes_head_fd, OPTIONAL));
 
 const Schema capture_job_schema =
     SCHEMA(CaptureJob, STRUCT_FIELD(CaptureJob, job, changes_job_schema),

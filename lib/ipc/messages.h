@@ -219,6 +219,7 @@ typedef struct HelperSetup {
     int tokens_fd;      /* optional: a channel between the token helper and the proxy */
     int revocations_fd; /* optional: an empty file in memory, for what the token helper has yet to revoke */
     int rotations_fd;   /* optional: a channel with a Rotation each */
+    int audit_head_fd;  /* see audit_new_for_helper() */
 } HelperSetup;
 MESSAGE(HelperSetup, helper_setup)
 
@@ -380,7 +381,8 @@ typedef struct ChangesJob {
     int settings_fd;
     int scratch_fd;
     Layers layers;
-    char *unclean; /* optional: why its files may be half written although the command succeeded */
+    char *unclean;      /* optional: why its files may be half written although the command succeeded */
+    int writes_head_fd; /* optional: for the source AUDIT_SOURCE_WRITES */
 } ChangesJob;
 MESSAGE(ChangesJob, changes_job)
 

@@ -132,9 +132,13 @@ int ending_record(Run *run, Audit *audit) {
     return live_leave_record(run);
 }
 
+AuditSubject run_audit_subject(const Run *run) {
+    return (AuditSubject){run->name, run->invocation, run->policy, run->tenant, run->parameters};
+}
+
 int run_open_audit(const Run *run, const char *source, Audit **ret) {
-    return audit_new(&(AuditSubject){run->name, run->invocation, run->policy, run->tenant, run->parameters},
-                     source, ret);
+    const AuditSubject subject = run_audit_subject(run);
+    return audit_new(&subject, source, ret);
 }
 
 int run_audit_access(Audit *audit, uid_t caller, const char *action, const char *detail) {

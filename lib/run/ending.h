@@ -26,4 +26,5 @@ int ending_record(Run *run, Audit *audit);
 /* The `access` entry. `detail` is a path or a port, or NULL. */
 int run_audit_access(Audit *audit, uid_t caller, const char *action, const char *detail);
 
+AuditSubject run_audit_subject(const Run *run);
 int run_open_audit(const Run *run, const char *source, Audit **ret);

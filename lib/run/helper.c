@@ -71,9 +71,9 @@ int helper_init(Helper *helper, const char *source, int flags) {
     if (r < 0)
         return fail_context(r, "cannot read the setup");
     await_journald();
-    return audit_new(
+    return audit_new_for_helper(
         &(AuditSubject){setup->run, setup->invocation, setup->policy, setup->tenant, setup->parameters},
-        source, &helper->audit);
+        source, setup->audit_head_fd, &helper->audit);
 }
 
 void helper_deinit(Helper *helper) {

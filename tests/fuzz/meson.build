@@ -1,6 +1,6 @@
 # A count of runs, not a time, so that a faster machine tries the same inputs.
 # Each has NAME.dict. For a longer run: build/fuzz/tests/fuzz/fuzz-NAME -dict=tests/fuzz/NAME.dict -max_total_time=600
-foreach name : ['copy', 'dns', 'hello', 'messages', 'http1', 'http2', 'replies', 'rule', 'policy', 'terminal']
+foreach name : ['audit', 'copy', 'dns', 'hello', 'messages', 'http1', 'http2', 'replies', 'rule', 'policy', 'terminal']
     subject = name == 'terminal' ? [rig, terminal_filter] : [rig]
     test(
         'fuzz-' + name,

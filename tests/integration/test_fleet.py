@@ -116,14 +116,18 @@ def collector(write_file, host, ca):
            "systemd-journal-remote")
 
 
-def test_central_audit(collector, unitbox, ca, run_name):
+def test_central_audit(collector, unitbox, ca, write_file, run_name):
     def central(*options):
         return unitbox("audit", "--directory", "/var/log/journal/remote", *options, run_name)
 
     assert unitbox("run", "-u", run_name, "curl", "-s", "https://refused.test/").status == 6
     local = unitbox("audit", "--json", run_name).stdout
     wait_until(lambda: "exit" in central().stdout, 20)
-    assert central("--json").stdout == local and "dns-deny" in local and f'"{os.uname().nodename}"' in local
+    assert [*map(json.loads, central("--json").stdout.splitlines())] == [*map(json.loads, local.splitlines())]
+    assert "dns-deny" in local and f'"{os.uname().nodename}"' in local
+
+    keys = write_file("/srv/nodes.keys", unitbox("audit", "--public-key").stdout)
+    assert central("--verify", "--keys", keys).status == 0
 
     def upload(*identity):
         return subprocess.run(

@@ -256,6 +256,7 @@ def test_live_runs_end_with_their_own_programs(release, unitbox, ok, workers, po
                 events = [json.loads(line)["UNITBOX_EVENT"]
                           for line in ok("audit", "--json", name, user=user).splitlines()]
                 assert {"start", "token-issue", "request", "token-revoke", "changes", "exit"} <= set(events)
+                assert ok("audit", "--verify", name, user=user).startswith("unsigned ")
         assert issuer.live() == []
         assert unitbox("run", "true").status == 125
 
@@ -264,6 +265,7 @@ def test_live_runs_end_with_their_own_programs(release, unitbox, ok, workers, po
     for who, user in callers.items():
         assert ok("run", "-u", f"{who}-attached", "--policy", online, "sh", "-ec",
                   f"{call}; cat ~/.cache/c/file", user=user) == f"{who}\n"
+        assert ok("audit", "--verify", f"{who}-attached", user=user).startswith("Checked ")
     assert issuer.live() == []
 
 

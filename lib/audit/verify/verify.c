@@ -1,0 +1,164 @@
+/* The passes over the journal; see verifier.h. */
+
+#include "audit/audit.h"
+#include "audit/reader.h"
+#include "audit/verify/verifier.h"
+#include "base/alloc.h"
+#include "base/fail.h"
+
+static void verifier_clear(Verifier *verifier) {
+    nodes_clear(&verifier->nodes);
+    closep(&verifier->index_fd);
+    json_decref(verifier->findings);
+}
+
+static int match_helpers(const VerifyRequest *request, sd_journal *journal) {
+    if (request->invocation)
+        return audit_match(journal, "INVOCATION", request->invocation);
+
+    int r = sd_journal_add_match(journal, "SYSLOG_IDENTIFIER=unitbox", 0);
+    if (r >= 0 && request->counts_only && request->policy)
+        r = audit_match(journal, "POLICY", request->policy);
+    if (r >= 0 && request->counts_only && request->tenant)
+        r = audit_match(journal, "TENANT", request->tenant);
+    return r;
+}
+
+static int match(const VerifyRequest *request, sd_journal *journal, bool with_helpers) {
+    bool narrows = request->invocation || (request->counts_only && (request->policy || request->tenant));
+
+    sd_journal_flush_matches(journal);
+    int r = with_helpers ? match_helpers(request, journal) : 0;
+    if (r < 0 || (with_helpers && !narrows) || (request->counts_only && request->invocation))
+        return r;
+    r = sd_journal_add_disjunction(journal);
+    if (r < 0)
+        return r;
+    r = sd_journal_add_match(journal, "SYSLOG_IDENTIFIER=unitbox", 0);
+    if (r < 0)
+        return r;
+    return sd_journal_add_match(journal, "_UID=0", 0);
+}
+
+static bool read_entry(sd_journal *journal, bool with_digest, Entry *entry) {
+    const void *data;
+    size_t size;
+
+    entry_reset(entry);
+    if (sd_journal_get_realtime_usec(journal, &entry->stored) < 0 ||
+        sd_journal_get_monotonic_usec(journal, &entry->monotonic, &entry->boot) < 0)
+        return false;
+    for (sd_journal_restart_data(journal); sd_journal_enumerate_available_data(journal, &data, &size) > 0;)
+        entry_add_field(entry, data, size);
+    return entry_parse(entry, with_digest);
+}
+
+/* Takes the entries before `end`. `ret_cursor` may be NULL; it gets the place of the last. */
+static int take_entries(Verifier *verifier, sd_journal *journal, uint64_t end, char **ret_cursor) {
+    CLEANUP(entry_clear) Entry entry = {0};
+    int r;
+
+    while ((r = sd_journal_next(journal)) > 0) {
+        if (!read_entry(journal, !verifier->request->counts_only, &entry))
+            continue;
+        if (entry.stored >= end)
+            return 0;
+        runs_take(verifier, &entry);
+        if (!ret_cursor)
+            continue;
+        free(TAKE(*ret_cursor));
+        r = sd_journal_get_cursor(journal, ret_cursor);
+        if (r < 0)
+            return r;
+    }
+    return r;
+}
+
+/* Of the time before the selection, root's entries are enough: they tell which runs are under way. */
+static int seek_selection(Verifier *verifier, sd_journal *journal) {
+    const VerifyRequest *request = verifier->request;
+    AUTO_FREE char *cursor = NULL;
+
+    if (request->since > 0 && !request->counts_only) {
+        int r = match(request, journal, false);
+        if (r >= 0)
+            r = sd_journal_seek_head(journal);
+        if (r >= 0)
+            r = take_entries(verifier, journal, request->since, &cursor);
+        if (r < 0)
+            return r;
+    }
+
+    int r = match(request, journal, !request->signed_only);
+    if (r < 0)
+        return r;
+    if (request->counts_only && !request->invocation)
+        return sd_journal_seek_realtime_usec(journal, request->since);
+    if (!cursor)
+        return sd_journal_seek_head(journal);
+    r = sd_journal_seek_cursor(journal, cursor);
+    return r < 0 ? r : sd_journal_next(journal);
+}
+
+typedef struct Pass {
+    bool checks_every_signature;
+    bool awaits_journald;
+    json_t *report; /* NULL if a signature was false that had been taken on trust */
+    bool misses_entries;
+} Pass;
+
+/* `given` may be NULL. */
+static int make_pass(const VerifyRequest *request, sd_journal *given, Pass *pass) {
+    CLEANUP(verifier_clear)
+    Verifier verifier = {request, pass->checks_every_signature, .index_fd = -1,
+                         .findings = must(json_array())};
+    AUTO_JOURNAL sd_journal *own = NULL;
+    bool has_head = !request->directory && !(request->counts_only && request->invocation), new_boot = false;
+    ChainHead head;
+
+    /* In this order: the journal then has all that the head counts, and the list has every key so far. */
+    int r = has_head ? host_chain_read_head(&head, &new_boot) : 0;
+    if (r < 0)
+        return r;
+    if (has_head)
+        verifier.index_fd = host_index_open();
+    if (pass->awaits_journald)
+        audit_await_journald();
+    r = given ? 0 : audit_open_journal(request->directory, &own);
+    if (r < 0)
+        return r;
+    r = nodes_load(&verifier.nodes, request);
+    if (r < 0)
+        return r;
+
+    sd_journal *journal = given ?: own;
+    r = seek_selection(&verifier, journal);
+    if (r >= 0)
+        r = take_entries(&verifier, journal, UINT64_MAX, NULL);
+    links_finish(&verifier, has_head ? &head : NULL, new_boot);
+    runs_finish(&verifier);
+    if (r < 0)
+        return fail(r, "cannot read the journal: %m");
+    pass->misses_entries = verifier.n_missing > 0;
+    pass->report = verifier.has_bad_signature ? NULL : findings_report(&verifier);
+    return 0;
+}
+
+int audit_verify(const VerifyRequest *request, sd_journal *journal, json_t **ret) {
+    bool is_local = !request->directory;
+    Pass pass = {.awaits_journald = is_local && !request->counts_only};
+
+    int r = make_pass(request, pass.awaits_journald ? NULL : journal, &pass);
+    /* journald may have been behind, or have renamed a file just as the others were opened. */
+    if (r >= 0 && pass.report && pass.misses_entries && is_local) {
+        json_decref(pass.report);
+        pass = (Pass){.awaits_journald = true};
+        r = make_pass(request, NULL, &pass);
+    }
+    if (r >= 0 && !pass.report) {
+        pass.checks_every_signature = true;
+        r = make_pass(request, NULL, &pass);
+    }
+    *ret = pass.report;
+    return r;
+}
