@@ -209,6 +209,15 @@ static int check_installed_kept(const PolicySource *source, const Caller *caller
     return 0;
 }
 
+/* Once its file is gone, the name may lead to a policy of the site's. A run whose rules are its caller's must
+ * not get the secrets of that. */
+static int reload_own(const PolicySource *source, const Caller *caller, Policy **ret) {
+    CLEANUP(policy_freep) Policy *permitted = NULL;
+
+    int r = load_for(source, caller, true, &permitted);
+    return r < 0 ? r : load_own(source, caller, ret);
+}
+
 int access_reload_policy(const PolicySource *source, const Caller *caller, bool was_own, Policy **ret) {
     PolicySource plain = *source;
 
@@ -219,12 +228,14 @@ int access_reload_policy(const PolicySource *source, const Caller *caller, bool 
         return r;
     if (caller->uid == 0)
         return policy_load(source, ret);
+    if (was_own)
+        return reload_own(source, caller, ret);
 
     /* A caller must not keep the site's changes off its run: not by a file of its own with the policy's name,
      * and not by a limit that it had lowered and that is above the policy's by now. */
-    r = load_for(source, caller, was_own, ret);
+    r = load_for(source, caller, false, ret);
     plain.properties = (Strv){0};
-    return r == -EPERM && !was_own ? load_for(&plain, caller, false, ret) : r;
+    return r == -EPERM ? load_for(&plain, caller, false, ret) : r;
 }
 
 int access_load_as_self(const PolicySource *source, Policy **ret) {

@@ -341,3 +341,26 @@ def test_reload_takes_an_own_policy_but_never_in_place_of_the_sites(unitbox, own
     assert "policy mine is gone" in reload(f"{run_name}-mine")[1]
     for run in runs:
         run.communicate()
+
+
+@pytest.mark.once
+def test_reload_brings_an_own_run_no_secret_of_the_sites(unitbox, own, site, policy, secret, user_secret,
+                                                         serve, ca, run_name):
+    def key_after_reload():
+        result = unitbox("reload", run_name, user="tester")
+        unitbox("exec", run_name, "sh", "-c", CALL, user="tester")
+        return result.status, api.requests.pop().headers["Authorization"]
+
+    api = serve("api.test")
+    secret("key")
+    user_secret("key", "first-0123456789")
+    site("[Network]\nAllowPrivate=127.0.0.0/8")
+    name = policy(f"[Policy]\nAllowUsers=tester\n{STATIC}Secret=key").stem
+    mine = own(f"[Network]\nTrustCA={ca.path}\n{STATIC}Secret=user:key", name)
+    alive = start_ready(unitbox, "--policy", name, "-u", run_name, *WAITING, user="tester")
+    user_secret("key", "second-0123456789")
+    assert key_after_reload() == (0, "Bearer second-0123456789")
+    mine.unlink()
+    assert key_after_reload() == (1, "Bearer second-0123456789")
+    unitbox("stop", run_name, user="tester")
+    alive.wait(30)
