@@ -54,8 +54,8 @@ static int run(Call *call) {
                              {NULL},
                          });
     if (r < 0 || (r = api_ask("List",
-                              json_pack("{sb, ss*, ss*}", "all", all, "policy", selection.policy, "tenant",
-                                        selection.tenant),
+                              json_pack("{sb, sb, ss*, ss*}", "all", all, "policyState", true, "policy",
+                                        selection.policy, "tenant", selection.tenant),
                               &reply)) < 0)
         return r;
 

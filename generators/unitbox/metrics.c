@@ -58,7 +58,7 @@ static int read_runs(Scrape *scrape) {
     json_t *samples = scrape->samples, *run;
     size_t i;
 
-    int r = api_ask("List", json_object(), &reply);
+    int r = api_ask("List", json_pack("{sb}", "policyState", true), &reply);
     if (r < 0)
         return r;
     samples_add(samples, METRIC_KEPT_RUNS, NULL, 0);

@@ -21,7 +21,7 @@ static const Method methods[] = {
     {"Resume", method_resume, "run:S"},
     {"Publish", method_publish, "run:S port:I"},
     {"Logs", method_logs, "run:S follow:b", .streams = true, .waits = true},
-    {"List", method_list, "all:b policy:s tenant:s"},
+    {"List", method_list, "all:b policy:s tenant:s policyState:b"},
     {"Status", method_status, "run:S"},
     {"Wait", method_wait, "run:S", .waits = true},
     {"Stop", method_stop, "run:S"},

@@ -37,7 +37,7 @@ static bool has_policy(const Run *run, const char *policy) {
     return rest && (!*rest || *rest == '@');
 }
 
-/* With "policy_state", which takes loading the policy. */
+/* With "policy_state", which takes loading the policy. That may be slow, so stopping runs does without. */
 static json_t *show_fully(const Run *run) {
     const char *state = run_has_ended(run) ? NULL : reload_policy_state(run);
     json_t *shown = run_show(run);
@@ -72,7 +72,8 @@ static int collect(const MethodCall *call, const char *folder, bool ended, json_
         const Run *run = found.items[i];
 
         if (run_has_ended(run) == ended && is_selected(call, run))
-            json_array_append_new(runs, show_fully(run));
+            json_array_append_new(runs, json_get_boolean(call->parameters, "policyState") ? show_fully(run)
+                                                                                          : run_show(run));
     }
     return r;
 }

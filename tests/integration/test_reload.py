@@ -4,14 +4,16 @@ import json
 import os
 import threading
 
+import jwt
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from support.content import pending
 from support.machine import output, wait_until
 from support.network import python, tcp_server
 from support.runs import status
 from support.server import Response
-from support.tokens import CALL, OAUTH2, Issuer, Session, bearer, results
+from support.tokens import CALL, OAUTH2, Issuer, Session, bearer, form, pem, results
 
 pytest_plugins = ["support.tokens", "support.users"]
 
@@ -282,6 +284,34 @@ def test_a_token_is_minted_with_the_new_secret_and_revoked_with_its_credential(
     assert shell.end()[0] == 0
     assert results(journal(run_name, "token-issue")) == ["issued", "failed", "rotated"]
     assert results(journal(run_name, "token-revoke")) == ["unconfirmed"] * 2
+
+
+def test_a_signing_key_and_a_refresh_token_are_rotated(unitbox, credential, secret, serve, session, run_name):
+    sent = []
+
+    def refresh(request):
+        sent.append(form(request)["refresh_token"])
+        return Response(200, {"access_token": f"access-token-{len(sent)}", "token_type": "Bearer",
+                              "refresh_token": f"successor-{len(sent)}", "expires_in": 600})
+
+    serve("auth.test", refresh)
+    api = serve("api.test")
+    keys = [ec.generate_private_key(ec.SECP256R1()) for _ in range(2)]
+    secret("signing", pem(keys[0])), secret("refresh", "first-refresh-token")
+    path = credential("Type=jwt\nSecret=signing\nKeyID=one\nIssuer=us\nAudience=api\nVariable=TOKEN\n"
+                      "Allow=api.test/v1/\n[Credential user]\nType=oauth2\nGrant=refresh-token\n"
+                      "TokenURL=https://auth.test/token\nClientID=agent\nClientAuth=none\n"
+                      "RefreshToken=refresh\nVariable=OTHER\nAllow=api.test/v2/\n")
+    shell = session(path)
+    replace_secret("signing", pem(keys[1])), replace_secret("refresh", "second-refresh-token")
+    edit(path, "KeyID=one", "KeyID=two")
+    assert reload(unitbox, run_name).count("has its new secrets") == 2
+    shell.ask(CALL + "; " + code("api.test/v2/", '-H "Authorization: Bearer $OTHER"'))
+    shell.end()
+    signed, access = map(bearer, api.requests)
+    assert jwt.get_unverified_header(signed)["kid"] == "two"
+    assert jwt.decode(signed, keys[1].public_key(), ["ES256"], audience="api")["iss"] == "us"
+    assert access == "access-token-2" and sent == ["first-refresh-token", "second-refresh-token"]
 
 
 def test_the_login_to_a_company_proxy_is_rotated(unitbox, policy, secret, host, run_name):
