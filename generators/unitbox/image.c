@@ -57,6 +57,8 @@ static int run_helper(const char *name, int fd, bool replace, char **ret_digest)
 static int add(const char *name, const char *path, bool replace, bool as_json) {
     AUTO_FREE char *digest = NULL;
 
+    if (streq(path, "-") && isatty(STDIN_FILENO))
+        return fail(EINVAL, "standard input is a terminal; pipe `podman save` into it, or name a file");
     AUTO_CLOSE int fd = streq(path, "-") ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3) : open_source(path);
     int r = fd < 0 ? fd : run_helper(name, fd, replace, &digest);
     if (r < 0)

@@ -8,6 +8,7 @@
 #include "audit/reader.h"
 #include "base/alloc.h"
 #include "base/quantity.h"
+#include "base/sha256.h"
 #include "base/text.h"
 #include "config.h"
 
@@ -39,6 +40,11 @@ static json_t *integer(const json_t *entry, const char *name) {
     return text ? json_integer(strtoll(text, NULL, 10)) : NULL;
 }
 
+/* The policy let it through, and the server or the way there failed. */
+static bool is_undelivered(const json_t *entry) {
+    return field_is(entry, "EVENT", "request-deny") && field_is(entry, "STATUS", "502");
+}
+
 static bool is_refusal(const json_t *entry) {
     return text_ends_with(field(entry, "EVENT"), "-deny") || field_is(entry, "RESULT", "rejected");
 }
@@ -61,11 +67,25 @@ static json_t *run_endpoint(const json_t *entry) {
     return json_pack("{ss, ss}", "name", field(entry, "RUN"), "uid", field(entry, "INVOCATION"));
 }
 
-static void add_endpoints(json_t *event, const json_t *entry) {
-    json_t *server = json_pack("{ss, ss*, so*}", "hostname", field(entry, "HOST") ?: ".", "ip",
-                               field(entry, "ADDRESS"), "port", integer(entry, "PORT"));
+static json_t *server_endpoint(const json_t *entry) {
+    return json_pack("{ss, ss*, so*}", "hostname", field(entry, "HOST") ?: ".", "ip", field(entry, "ADDRESS"),
+                     "port", integer(entry, "PORT"));
+}
 
-    merge(event, json_pack("{so, so}", "src_endpoint", run_endpoint(entry), "dst_endpoint", server));
+static void add_endpoints(json_t *event, const json_t *entry) {
+    merge(event,
+          json_pack("{so, so}", "src_endpoint", run_endpoint(entry), "dst_endpoint", server_endpoint(entry)));
+}
+
+/* Of a connection to a published port, the run is the server. */
+static void add_published_endpoints(json_t *event, const json_t *entry) {
+    const char *peer = field(entry, "PEER_UID");
+    json_t *owner = text_only(peer, ASCII_DIGITS) ? json_pack("{ss}", "uid", peer) : NULL;
+    json_t *server = run_endpoint(entry);
+
+    merge(server, json_pack("{so*}", "port", integer(entry, "PORT")));
+    merge(event, json_pack("{s{ss, so*}, so}", "src_endpoint", "hostname", "localhost", "owner", owner,
+                           "dst_endpoint", server));
 }
 
 static void map_process(json_t *event, const json_t *entry) {
@@ -91,20 +111,31 @@ static void map_connection(json_t *event, const json_t *entry) {
 
     classify(event, network_category, (Named){4001, "Network Activity"},
              is_refusal(entry) ? (Named){5, "Refuse"} : activity);
-    add_endpoints(event, entry);
+    const char *out = "BYTES_SENT", *in = "BYTES_RECEIVED";
+
+    if (field(entry, "PEER_UID")) {
+        add_published_endpoints(event, entry);
+        out = "BYTES_RECEIVED";
+        in = "BYTES_SENT";
+    } else
+        add_endpoints(event, entry);
     if (closed)
-        merge(event, json_pack("{s{so*, so*}}", "traffic", "bytes_out", integer(entry, "BYTES_SENT"),
-                               "bytes_in", integer(entry, "BYTES_RECEIVED")));
+        merge(event, json_pack("{s{so*, so*}}", "traffic", "bytes_out", integer(entry, out), "bytes_in",
+                               integer(entry, in)));
 }
 
 static void map_statement(json_t *event, const json_t *entry) {
-    const char *path = field(entry, "PATH") ?: "/";
+    const char *path = field(entry, "PATH") ?: "/", *statement = field(entry, "STATEMENT");
 
     classify(event, application_category, (Named){6005, "Datastore Activity"}, (Named){4, "Query"});
     add_endpoints(event, entry);
     merge(event, json_pack("{s{ss, si}}", "database", "name", path + (*path == '/'), "type_id", 1));
-    if (field(entry, "STATEMENT"))
-        merge(event, json_pack("{s{ss}}", "query_info", "query_string", field(entry, "STATEMENT")));
+    if (!statement)
+        return;
+
+    /* A query must have a name or an ID. */
+    AUTO_FREE char *uid = sha256_hex(statement, strlen(statement));
+    merge(event, json_pack("{s{ss, ss}}", "query_info", "uid", uid, "query_string", statement));
 }
 
 static void map_request(json_t *event, const json_t *entry) {
@@ -140,7 +171,8 @@ static void map_request(json_t *event, const json_t *entry) {
 
 static void map_file(json_t *event, const json_t *entry) {
     const char *path = field(entry, "PATH"), *slash = strrchr(path, '/');
-    Named activity = field_is(entry, "RESULT", "deleted") ? (Named){4, "Delete"} : (Named){3, "Update"};
+    bool gone = field_is(entry, "RESULT", "deleted") || field_is(entry, "RESULT", "cleared");
+    Named activity = gone ? (Named){4, "Delete"} : (Named){3, "Update"};
 
     classify(event, system_category, (Named){1001, "File System Activity"},
              field_is(entry, "EVENT", "cache-read") ? (Named){2, "Read"} : activity);
@@ -148,23 +180,44 @@ static void map_file(json_t *event, const json_t *entry) {
                            "type_id", 0, "size", integer(entry, "BYTES")));
 }
 
+static void add_resource(json_t *event, const char *type, const char *name) {
+    if (!name)
+        return;
+    if (!json_object_get(event, "resources"))
+        json_object_set_new(event, "resources", json_array());
+    json_array_append_new(json_object_get(event, "resources"),
+                          json_pack("{ss, ss}", "name", name, "type", type));
+}
+
 /* What was done to or by unitbox itself. */
 static void map_operation(json_t *event, const json_t *entry) {
     const char *name = field(entry, "EVENT");
     Named activity = {OTHER, name};
+    json_t *path;
+    size_t i;
 
     if (streq(name, "token-issue"))
         activity = (Named){1, "Create"};
-    else if (streq(name, "token-revoke"))
+    else if (streq(name, "home-read"))
+        activity = (Named){2, "Read"};
+    else if (streq(name, "token-revoke") || field_is(entry, "RESULT", "discarded") ||
+             field_is(entry, "RESULT", "cleared"))
         activity = (Named){4, "Delete"};
     else if (streq(name, "policy-change") || streq(name, "apply"))
         activity = (Named){3, "Update"};
     classify(event, application_category, (Named){6003, "API Activity"}, activity);
     merge(event, json_pack("{s{ss}, so}", "api", "operation", field(entry, "ACTION") ?: name, "src_endpoint",
                            run_endpoint(entry)));
-    if (field(entry, "CREDENTIAL"))
-        merge(event, json_pack("{s[{ss, ss}]}", "resources", "name", field(entry, "CREDENTIAL"), "type",
-                               "credential"));
+    if (field(entry, "HOST"))
+        json_object_set_new(event, "dst_endpoint", server_endpoint(entry));
+    add_resource(event, "credential", field(entry, "CREDENTIAL"));
+    add_resource(event, "home", field(entry, "HOME"));
+    /* With a host, it is a URL's. */
+    if (field(entry, "HOST"))
+        return;
+    add_resource(event, "file", field(entry, "PATH"));
+    json_array_foreach (json_object_get(entry, "UNITBOX_PATH"), i, path)
+        add_resource(event, "file", json_string_value(path));
 }
 
 static void map_class(json_t *event, const json_t *entry) {
@@ -182,7 +235,7 @@ static void map_class(json_t *event, const json_t *entry) {
             classes[i].map(event, entry);
             return;
         }
-    if (field(entry, "CACHE") && field(entry, "PATH"))
+    if ((field(entry, "CACHE") || field(entry, "HOME")) && field(entry, "PATH"))
         map_file(event, entry);
     else
         map_operation(event, entry);
@@ -206,7 +259,7 @@ static void add_outcome(json_t *event, const json_t *entry) {
                            severity.name, "status_id", status.id, "status", status.name, "status_code",
                            field(entry, "SQLSTATE") ?: field(entry, "STATUS"), "status_detail",
                            field(entry, "REASON") ?: field(entry, "CAUSE")));
-    if (!field_is(entry, "EVENT", "ask"))
+    if (!field_is(entry, "EVENT", "ask") && !is_undelivered(entry))
         merge(event, json_pack("{si, ss, si, ss}", "action_id", refused ? 2 : 1, "action",
                                refused ? "Denied" : "Allowed", "disposition_id", refused ? 2 : 1,
                                "disposition", refused ? "Blocked" : "Allowed"));
@@ -251,7 +304,7 @@ void ocsf_print(json_t *entry) {
     json_t *paths = json_object_get(entry, "UNITBOX_PATH"), *path;
     size_t i;
 
-    if (!json_is_array(paths)) {
+    if (!json_is_array(paths) || !field(entry, "HOST")) {
         print_event(entry);
         return;
     }

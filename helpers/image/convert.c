@@ -46,13 +46,14 @@ static int become_packer(const Packer *packer) {
         return fail(errno, "cannot follow its parent: %m");
 
     /* With that for the root's time, one image always gets one digest. sqfstar 4.5 ignores -root-time, and
-     * cannot be given a level for zstd. */
+     * cannot be given a level for zstd. To find duplicates, it would compare each file with all others of its
+     * size. */
     uint32_t newest;
     if (read(STDIN_FILENO, &newest, sizeof(newest)) != sizeof(newest))
         return fail(EPIPE, "it got no input");
     execle(SQFSTAR, "sqfstar", "-force", "-quiet", "-no-progress", "-exit-on-error", "-mem", "128M", "-comp",
-           "lz4", "-no-xattrs", "-all-root", "-root-mode", "755", fd_path(packer->image_fd).text, NULL,
-           (char *[]){xasprintf("SOURCE_DATE_EPOCH=%u", newest), NULL});
+           "lz4", "-no-xattrs", "-no-duplicates", "-all-root", "-root-mode", "755",
+           fd_path(packer->image_fd).text, NULL, (char *[]){xasprintf("SOURCE_DATE_EPOCH=%u", newest), NULL});
     return fail(errno, "%m");
 }
 

@@ -21,6 +21,8 @@
 #include "saved.h"
 
 #define BLOCK (256 * KIB)
+/* sqfstar compares each name with all the earlier ones of its folder. */
+#define FOLDER_ENTRIES_MAX 150000
 
 DEFINE_CLEANUP(struct archive_entry *, archive_entry_free)
 
@@ -218,6 +220,19 @@ static int write_layer(Image *image, size_t index, Cursor *cursor) {
     return r;
 }
 
+static int check_folders(Image *image, size_t count) {
+    AUTO_FREE uint32_t *sizes = xcalloc(image->merged.n_nodes + 1, sizeof(uint32_t));
+
+    for (size_t i = 0; i < count; i++) {
+        const Node *folder = image->merged.nodes[i]->parent;
+
+        if (++sizes[folder->number] > FOLDER_ENTRIES_MAX)
+            return fail(E2BIG, "its folder /%s has more than %d entries",
+                        folder->parent ? node_path(folder, image->buffer) : "", FOLDER_ENTRIES_MAX);
+    }
+    return 0;
+}
+
 static int write_tree(Image *image) {
     size_t count = merged_finish(&image->merged);
     Node **nodes = image->merged.nodes;
@@ -225,6 +240,9 @@ static int write_tree(Image *image) {
 
     if (count == 0)
         return fail(EINVAL, "the image has no files");
+    int r = check_folders(image, count);
+    if (r < 0)
+        return r;
     qsort(nodes, count, sizeof(Node *), compare_for_output);
     image->done = image->total = 0;
     for (size_t i = 0; i < count; i++) {
@@ -232,7 +250,7 @@ static int write_tree(Image *image) {
             image->total += (uint64_t)nodes[i]->inode.size;
         newest = MAX(newest, node_time(nodes[i]));
     }
-    int r = fd_write_all(image->job->tar_fd, &newest, sizeof(newest));
+    r = fd_write_all(image->job->tar_fd, &newest, sizeof(newest));
     if (r < 0)
         return r;
 

@@ -113,7 +113,7 @@ int main(void) {
     if (r >= 0)
         r = serve(&service);
     if (r >= 0)
-        r = helper_report_done(NULL);
+        r = helper_report_done(&service.relay.refusals);
     if (r < 0)
         helper_report_failure_unread();
 
@@ -121,6 +121,7 @@ int main(void) {
         client_close(&service.clients[--service.n_clients]);
     ssh_listener_clear(&service.given);
     keyring_clear(&service.relay.keyring);
+    strv_clear(&service.relay.refusals);
     helper_deinit(&service.helper);
     return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

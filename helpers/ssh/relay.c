@@ -6,10 +6,12 @@
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/text.h"
+#include "run/helper.h"
 
 /* More than any entry takes. */
 #define ENTRY_COST (2 * KIB)
 #define USER_SHOWN_MAX 64
+#define NOTES_MAX 10
 
 int client_accept(Client *client, int listener_fd) {
     AUTO_CLOSE int fd = accept4(listener_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
@@ -42,6 +44,22 @@ static const char *explain(const Client *client, const SshRequest *request, cons
     return "no credential allows that login";
 }
 
+/* A repeat is sent too, for a caller who has come since. */
+static void tell_caller(Relay *relay, const char *text) {
+    size_t kind = 0;
+
+    while (kind < relay->refusals.count && !streq(relay->refusals.items[kind], text))
+        kind++;
+    if (kind == NOTES_MAX)
+        return;
+    if (kind == relay->refusals.count)
+        strv_add(&relay->refusals, text);
+    else if (relay->n_repeats++ >= SSH_NOTICES_MAX - NOTES_MAX)
+        return;
+    codec_send(HELPER_CHANNEL_FD, &refusal_notice_schema,
+               &(RefusalNotice){(unsigned)kind, relay->refusals.items[kind]}, MSG_DONTWAIT);
+}
+
 static int record(const Client *client, Relay *relay, const SshRequest *request, bool granted) {
     const Destination *destination = keyring_find(&relay->keyring, client->host_key, request);
     const char *credential = destination ? destination->credential->name : NULL,
@@ -62,10 +80,12 @@ static int record(const Client *client, Relay *relay, const SshRequest *request,
     if (granted)
         return audit_emit(relay->audit, AUDIT_SSH_SIGN, fields, "Signed a login to %s@%s with credential %s",
                           user ?: "?", host ?: "?", credential ?: "?");
-    if (user && host)
-        return audit_emit(relay->audit, AUDIT_SSH_DENY, fields, "Refused to sign a login to %s@%s: %s", user,
-                          host, reason);
-    return audit_emit(relay->audit, AUDIT_SSH_DENY, fields, "Refused a request to ssh-agent: %s", reason);
+
+    AUTO_FREE char *text = user && host
+                               ? xasprintf("Refused to sign a login to %s@%s: %s", user, host, reason)
+                               : xasprintf("Refused a request to ssh-agent: %s", reason);
+    tell_caller(relay, text);
+    return audit_emit(relay->audit, AUDIT_SSH_DENY, fields, "%s", text);
 }
 
 /* Before the client has the answer. */

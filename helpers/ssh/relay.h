@@ -9,6 +9,8 @@ typedef struct Relay {
     Keyring keyring;
     Audit *audit;
     uint64_t audit_left; /* of AuditMax= */
+    Strv refusals;       /* the first distinct ones, for the caller */
+    uint64_t n_repeats;
 } Relay;
 
 typedef struct Client {

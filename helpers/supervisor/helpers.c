@@ -9,6 +9,7 @@
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/quantity.h"
+#include "run/helper.h"
 #include "supervisor.h"
 #include "systemd/manager.h"
 
@@ -80,7 +81,11 @@ static bool hear(HelperLink *link) {
     CLEANUP(message_clear) Message message = {0};
     int r = -EBADMSG;
 
-    if (channel_receive(link->fd, &message, MSG_DONTWAIT) > 0 && ++link->n_messages <= MESSAGES_MAX) {
+    bool heard = channel_receive(link->fd, &message, MSG_DONTWAIT) > 0;
+    if (heard && link->role == HELPER_SSH && message_is(&message, &refusal_notice_schema)) {
+        if (++link->n_notices <= SSH_NOTICES_MAX)
+            r = refusal_pass_on(link->supervisor, &message);
+    } else if (heard && ++link->n_messages <= MESSAGES_MAX) {
         if (message_is(&message, &ping_schema))
             return true;
         if (message_is(&message, &helper_ready_schema))

@@ -1,5 +1,5 @@
-/* Passes the proxy's refusals on to the callers who watch the run. Each is sent a kind once, and only so many
- * that its control channel always has room for the end. */
+/* Passes the refusals of the proxy and the SSH helper on to the callers who watch the run. Each is sent a
+ * kind once, and only so many that its control channel always has room for the end. */
 
 #include <sys/socket.h>
 
@@ -24,10 +24,10 @@ void refusal_tell(int control_fd, ToldRefusals *told, const RefusalNotice *notic
     channel_send(control_fd, body, NULL, MSG_DONTWAIT);
 }
 
-static int pass_on(Supervisor *supervisor) {
+int refusal_pass_on(Supervisor *supervisor, Message *message) {
     CLEANUP(refusal_notice_clear) RefusalNotice notice = {0};
 
-    int r = codec_receive(supervisor->refusals_fd, &refusal_notice_schema, &notice, MSG_DONTWAIT);
+    int r = refusal_notice_decode(message, &notice);
     if (r < 0)
         return r;
     if (strlen(notice.text) > REFUSAL_TEXT_MAX || !text_is_printable(notice.text))
@@ -39,6 +39,15 @@ static int pass_on(Supervisor *supervisor) {
         refusal_tell(supervisor->claim.control_fd, &supervisor->told_refusals, &notice);
     execs_tell_refusal(supervisor, &notice);
     return 0;
+}
+
+static int pass_on(Supervisor *supervisor) {
+    CLEANUP(message_clear) Message message = {0};
+
+    int r = channel_receive(supervisor->refusals_fd, &message, MSG_DONTWAIT);
+    if (r <= 0)
+        return r < 0 ? r : -EPIPE;
+    return refusal_pass_on(supervisor, &message);
 }
 
 static int on_refusal(sd_event_source *source, int fd, uint32_t events, void *userdata) {

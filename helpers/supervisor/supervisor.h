@@ -47,7 +47,7 @@ typedef struct HelperLink {
     HelperRole role;
     int fd; /* -1 if the run has no such helper */
     bool launched, configured, ready, over;
-    unsigned n_messages;
+    unsigned n_messages, n_notices;
     char *failure;
     Strv notes;
     int rotations_fd; /* 0 unless it holds the secrets of credentials */
@@ -172,6 +172,7 @@ void budgets_finish(Supervisor *supervisor);
 int refusals_watch(Supervisor *supervisor, int *ret_proxy_fd);
 /* Passes on those that wait. */
 void refusals_catch_up(Supervisor *supervisor);
+int refusal_pass_on(Supervisor *supervisor, Message *message);
 void refusal_tell(int control_fd, ToldRefusals *told, const RefusalNotice *notice);
 
 /* caller.c */

@@ -8,6 +8,7 @@
 #include "rules/fold.h"
 #include "rules/path.h"
 #include "rules/rule.h"
+#include "rules/secret-mark.h"
 
 #define VALUES_MAX 256
 
@@ -181,24 +182,56 @@ static const char *value_at(const json_t *field, size_t index) {
     return index == 0 ? json_string_value(field) : NULL;
 }
 
+static bool term_takes(const SelectionTerm *term, const char *value) {
+    STRV_FOREACH (pattern, &term->values)
+        if (value_matches(value, pattern))
+            return true;
+    return false;
+}
+
 static bool term_holds(const SelectionTerm *term, const json_t *entry) {
     const json_t *field = json_object_get(entry, term->field);
 
     for (size_t i = 0; value_at(field, i); i++)
-        STRV_FOREACH (pattern, &term->values)
-            if (value_matches(value_at(field, i), pattern))
-                return true;
+        if (term_takes(term, value_at(field, i)))
+            return true;
     return false;
 }
 
+/* Puts the pattern's segments where the path has hidden ones. */
+static char *fill_secrets(const char *path, const char *pattern) {
+    CLEANUP(strv_clear) Strv parts = {0};
+
+    do {
+        Span have = {path, strcspn(path, "/")}, want = {pattern, strcspn(pattern, "/")};
+        bool hidden = want.length > 0 && span_equal(have, (Span){SECRET_SHOWN, strlen(SECRET_SHOWN)});
+
+        strv_take(&parts, hidden ? xstrndup(want.text, want.length) : xstrndup(have.text, have.length));
+        path += have.length;
+        pattern += want.length + (pattern[want.length] == '/');
+    } while (*path++);
+    return strv_join(&parts, "/");
+}
+
 /* As widely as a denial reads a path, so that no spelling hides a request from an auditor. */
-static bool takes_path(const Selection *selection, const char *given) {
+static bool is_under(const char *given, const char *pattern) {
     AUTO_FREE char *path = as_request_path(given);
 
+    if (!path)
+        return strcasestr(given, pattern);
+    if (strstr(path, SECRET_SHOWN))
+        string_replace(&path, fill_secrets(path, pattern));
+    return path_is_denied_by(path, pattern);
+}
+
+static bool takes_path(const Selection *selection, const char *path) {
+    for (size_t i = 0; i < selection->n_terms; i++)
+        if (streq(selection->terms[i].field, "UNITBOX_PATH") && !term_takes(&selection->terms[i], path))
+            return false;
     STRV_FOREACH (pattern, &selection->paths)
-        if (path ? path_is_denied_by(path, pattern) : strcasestr(given, pattern) != NULL)
+        if (is_under(path, pattern))
             return true;
-    return false;
+    return selection->paths.count == 0;
 }
 
 bool selection_takes(const Selection *selection, json_t *entry) {
@@ -207,7 +240,7 @@ bool selection_takes(const Selection *selection, json_t *entry) {
     for (size_t i = 0; i < selection->n_terms; i++)
         if (!term_holds(&selection->terms[i], entry))
             return false;
-    if (selection->paths.count == 0)
+    if (selection->paths.count == 0 && !json_is_array(paths))
         return true;
 
     AUTO_JSON json_t *taken = must(json_array());

@@ -11,6 +11,7 @@
 #include "policy/policy.h"
 
 #define HELPER_CHANNEL_FD STDIN_FILENO
+#define SSH_NOTICES_MAX 1000 /* how many times the SSH helper may send RefusalNotice there */
 
 typedef struct Helper {
     HelperSetup setup;

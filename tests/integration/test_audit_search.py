@@ -44,6 +44,8 @@ def test_who_saw_a_record(unitbox, serve, ca, policy, run_name, write_file):
     assert paths("--host=*.fhir.test") == paths("--path=Patient/590", "--set=ward=a") == ["/Patient/590"]
     assert paths("--path=/*/7", "--path=/Patient/5900") == ["/Patient/5900", "/Patient/7"]
     assert paths("--match=UNITBOX_PATH=*_hist*/2", "--match=STATUS=200", "--match=STATUS=404") == seen[2:]
+    assert paths("--match=PATH=/Patient/59*", "--set=WARD=a") == [
+        f"/Patient/59{digit}" for digit in ("", *range(10))]
     assert paths("--match=POLICY=default") == paths("--refusals") == paths("--set=WARD=c") == []
 
     question = ours, "--host=fhir.test", "--path=/Patient/590"
@@ -91,9 +93,13 @@ CLASSES = {
 }
 
 
-def test_ocsf(unitbox, serve, ca, policy, secret, workspace, run_name):
-    serve("api.test"), secret("key")
+def test_ocsf(unitbox, serve, host, ca, policy, secret, workspace, run_name):
+    serve("api.test"), secret("key"), host("closed.test")
     path = policy("""
+        [Filesystem]
+        Home=persistent
+        [Network]
+        Allow=GET closed.test
         [Cache c]
         Path=~/cache
         Access=write
@@ -106,7 +112,8 @@ def test_ocsf(unitbox, serve, ca, policy, secret, workspace, run_name):
     unitbox("run", "-u", run_name, "--policy", path, "--tenant=acme", "--workspace", workspace, *granting(ca),
             "sh", "-c", """
         for m in GET PROPFIND PUT; do curl -sX $m -H "Authorization: Bearer $KEY" https://api.test/a; done
-        getent hosts denied.test; echo >new; mkdir ~/cache/d; echo >~/cache/d/f""")
+        curl -s https://closed.test/; echo >~/kept
+        getent hosts denied.test; touch new more; mkdir ~/cache/d; echo >~/cache/d/f""")
     unitbox("apply", run_name)
     events = entries(unitbox, "--output=ocsf", run_name)
     assert [event["unmapped"] for event in events] == [
@@ -119,12 +126,16 @@ def test_ocsf(unitbox, serve, ca, policy, secret, workspace, run_name):
         assert divmod(event["type_uid"], 100) == (event["class_uid"], event["activity_id"])
         assert event["category_uid"] == event["class_uid"] // 1000
         assert (event["actor"]["user"], event["metadata"]["tenant_uid"]) == ({"uid": "0"}, "acme")
-    assert {(event["type_name"], event["action"]) for event in events} >= {
+    assert {(event["type_name"], event.get("action")) for event in events} >= {
         ("Process Activity: Launch", "Allowed"), ("Process Activity: Terminate", "Allowed"),
         ("HTTP Activity: Get", "Allowed"), ("HTTP Activity: Other", "Allowed"),
         ("HTTP Activity: Put", "Denied"), ("DNS Activity: Query", "Denied"),
         ("Network Activity: Close", "Allowed"), ("API Activity: Create", "Allowed"),
-        ("API Activity: Update", "Allowed"), ("File System Activity: Update", "Allowed")}
+        ("API Activity: Update", "Allowed"), ("File System Activity: Update", "Allowed"),
+        ("HTTP Activity: Get", None), ("API Activity: Read", "Allowed")}
+    by_code = {event["metadata"]["event_code"]: event for event in events}
+    assert by_code["home-write"]["file"]["name"] == "kept"
+    assert [resource["type"] for resource in by_code["apply"]["resources"]] == ["file", "file"]
     reply = next(event for event in events if event["metadata"]["event_code"] == "reply")
     assert (reply["http_request"], reply["http_response"], reply["status"]) == (
         {"http_method": "GET", "url": {"scheme": "https", "hostname": "api.test", "port": 443, "path": "/a"}},

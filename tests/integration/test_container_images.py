@@ -95,6 +95,7 @@ def test_a_dockerfile_is_the_environment(unitbox, folder, workspace):
     reader, terminal = pty.openpty()
     assert unitbox("image", "add", "oci", folder / "oci.tar", stderr=terminal).status == 0
     assert b"Checking the layers" in os.read(reader, 4096)
+    assert "is a terminal" in unitbox("image", "add", "oci", "-", stdin=terminal).stderr
     os.close(reader), os.close(terminal)
     assert unitbox("image", "add", "packed", folder / "docker.tar.gz").status == 0
     # The configuration is part of the image, so a copy of the file has it too.

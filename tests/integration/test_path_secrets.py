@@ -76,6 +76,8 @@ def test_a_marked_segment_shows_nowhere(unitbox, policy, serve, ca, secret, jour
     assert [entry["UNITBOX_PATH"] for entry in journal(run_name, "request")] == [
         "/services/T1/{secret}", "/bots/{secret}/send", "/channels/general-discussion", "/7;{secret}",
         "/ask/{secret}", "/live/{secret}"]
+    found = unitbox("audit", run_name, "--match=EVENT=request", f"--path=/bots/{free}/send").stdout
+    assert "/bots/{secret}/send" in found and "/ask/" not in found
     assert "budget 'posts'" in shown and "Refused POST https://hooks.test/services/T2/{secret}" in shown
     draft = results[-1].stdout
     for line in ("Allow=POST hooks.test/services/T1/{secret} query.next?=https*",

@@ -92,11 +92,19 @@ def talk(unitbox, policy, secret, host, ca):
     return run
 
 
-def test_only_allowed_statements_arrive_and_the_parser_is_replaced(talk):
+def test_only_allowed_statements_arrive_and_the_parser_is_replaced(talk, unitbox):
     texts = ["SELECT 1", "DELETE FROM t", "SELECT 1" + "+1" * 100_000, "SELECT * FROM t"]
     answers, heard = talk(trusting, *([["Q", text]] for text in texts))
     assert [answer[0][:6] for answer in answers] == ["ZI", "CSELEC", "E42501", "E42501", "CSELEC"]
     assert heard == [b"SELECT 1\0", *[b"unitbox refused a statement\0"] * 2, b"SELECT * FROM t\0"]
+
+    lines = unitbox("audit", "--output=ocsf", "--policy", talk.policy.stem, "--match=TABLES=*:t").stdout
+    events = [json.loads(line) for line in lines.splitlines()]
+    assert [(event["query_info"]["query_string"], event["action"]) for event in events][:2] == [
+        ("DELETE FROM t", "Denied"), ("SELECT * FROM t", "Allowed")]
+    for event in events:
+        assert (event["type_uid"], event["database"]) == (600504, {"name": "shop", "type_id": 1})
+        assert event["query_info"]["uid"] and {"actor", "src_endpoint"} <= event.keys()
 
 
 @pytest.mark.parametrize("last", [b"", authentication(12, b"v=AAAA"), authentication(3)])

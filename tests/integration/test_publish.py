@@ -1,6 +1,7 @@
 """Publish=: who may connect to a run's port, and what the audit says of it."""
 
 import contextlib
+import json
 import os
 import pwd
 import signal
@@ -78,6 +79,10 @@ def test_only_root_and_the_caller_connect(unitbox, policy, journal, run_name):
               for entry in journal(run_name, "connect") if entry["UNITBOX_STATE"] == "closed"]
     assert sorted(closed) == sorted(3 * [(str(uid(user)), str(PORT), "7", str(len(user)))
                                          for user in ("root", "tester")])
+    event = json.loads(unitbox("audit", "--output=ocsf", "--match=STATE=closed", "--match=PEER_UID=0",
+                               run_name).stdout.splitlines()[0])
+    assert (event["src_endpoint"]["owner"], event["dst_endpoint"]["name"], event["traffic"]) == (
+        {"uid": "0"}, run_name, {"bytes_out": len("root"), "bytes_in": len("private")})
     refused = journal(run_name, "connect-deny")
     assert count(refused) == 3 and {entry["UNITBOX_PEER_UID"] for entry in refused} == {str(uid("neighbour"))}
 

@@ -11,6 +11,7 @@ import pytest
 
 from support.machine import output, wait_until
 from support.network import daemon, python
+from support.terminal import Terminal
 from support.tokens import Session
 
 pytestmark = pytest.mark.clients
@@ -104,7 +105,7 @@ def test_push_works_and_the_socket_opens_nothing_else(unitbox, keys, ssh_policy,
     assert journal(run_name, "token-issue")[0]["UNITBOX_FINGERPRINT"] == fingerprint(keys / "user.pub")
     refusals = unitbox("audit", "--refusals", run_name, user="tester").stdout
     for reason in "no HostKey=", "a login to root@git.test", "signs only logins", "cannot be added to":
-        assert reason in refusals
+        assert reason in refusals and reason in result.stderr
     assert "3 logins signed" in unitbox("audit", "--summary", run_name, user="tester").stdout
 
     answer = json.loads(unitbox("why", "--json", name, "tcp://git.test:22").stdout)
@@ -112,6 +113,15 @@ def test_push_works_and_the_socket_opens_nothing_else(unitbox, keys, ssh_policy,
     draft = keys / "draft.policy"
     draft.write_text(unitbox("learn", run_name, user="tester").stdout)
     assert json.loads(unitbox("why", "--json", draft, "tcp://git.test:22").stdout)["credential"] == "deploy"
+
+
+def test_a_refusal_shows_while_the_run_lasts(unitbox, ssh_policy):
+    terminal = Terminal(unitbox, "--policy", ssh_policy(), "sh", "-c",
+                        "for n in $(seq 20); do ssh-add -qD 2>/dev/null; done; read _; echo over")
+    terminal.expect("Refused a request to ssh-agent: the run's keys cannot be")
+    terminal.type("\r")
+    assert "Refused" not in terminal.expect("over")
+    terminal.end()
 
 
 def test_several_keys_and_their_forms(unitbox, keys, ssh_policy, secret, write_file, run_name, journal):
