@@ -62,8 +62,10 @@ Strv environment_make(const RunRequest *request, const Policy *policy, const Str
 
     strv_add(&environment, "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
     strv_add(&environment, "LANG=C.UTF-8");
+    /* An image's own folder for temporary files is read-only in a run, or is covered by its /tmp. */
     STRV_FOREACH (assignment, of_image)
-        strv_add(&environment, assignment);
+        if (!assigns(assignment, "TMPDIR"))
+            strv_add(&environment, assignment);
     strv_add(&environment, "HOME=" AGENT_HOME);
     strv_add(&environment, "USER=" AGENT_USER);
     strv_add(&environment, "LOGNAME=" AGENT_USER);

@@ -84,7 +84,7 @@ def test_a_dockerfile_is_the_environment(unitbox, folder, workspace):
         COPY sh /bin/sh
         RUN mkdir -p /root/bin /old && chmod 700 /root && echo >/old/file && echo 'echo $A' >/root/bin/tool
         RUN rm -r /old && chmod 4700 /root/bin/tool
-        ENV A="one two" PATH=/root/bin:/bin HOME=/root SSL_CERT_FILE=/none
+        ENV A="one two" PATH=/root/bin:/bin HOME=/root SSL_CERT_FILE=/none TMPDIR=/app
         WORKDIR /app
     """)
     podman(folder, """
@@ -103,7 +103,7 @@ def test_a_dockerfile_is_the_environment(unitbox, folder, workspace):
     images = json.loads(unitbox("image", "list", "--json").stdout)
     assert len(images) == 4 and len({image["digest"] for image in images}) == 1
 
-    script = """sh /root/bin/tool; command -v tool; pwd; echo $HOME
+    script = """sh /root/bin/tool; command -v tool; pwd; echo $HOME$TMPDIR
         test ! -e /old -a -s $SSL_CERT_FILE -a ! -u /root/bin/tool"""
     result = unitbox("run", "-pBase=oci", "sh", "-c", script)
     assert (result.status, result.stdout) == (
