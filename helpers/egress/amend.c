@@ -151,6 +151,7 @@ static size_t add_setting(Amendments *amendments, const Policy *context, json_t 
     const Rule *rule = append(policy, list_for(policy, setting), copy_rule(context, setting));
 
     json_array_append(policy->settings, setting);
+    path_secrets_add(&policy->network.secrets, rule); /* the proposal has shown that it fits */
     return rule->deny ? protocols_cut(amendments->proxy, rule) : 0;
 }
 
@@ -213,7 +214,17 @@ static int read_reloaded(const Amendments *amendments, int fd, Policy **ret) {
     return 0;
 }
 
+static int add_secrets(PathSecrets *secrets, const Policy *policy) {
+    const RuleList *marked = &policy->network.secrets.rules;
+    int r = 0;
+
+    for (size_t i = 0; r >= 0 && i < marked->count; i++)
+        r = path_secrets_add(secrets, &marked->items[i]);
+    return r;
+}
+
 static int check_room(const Amendments *amendments, const Policy *reloaded) {
+    CLEANUP(path_secrets_clear) PathSecrets secrets = {0};
     AUTO_JSON json_t *denials = find_new_denials(amendments, reloaded);
 
     if (amendments->policy->n_rules + json_array_size(denials) > POLICY_RULES_MAX)
@@ -222,6 +233,8 @@ static int check_room(const Amendments *amendments, const Policy *reloaded) {
     if (amendments->proxy->ceilings.count == CEILINGS_MAX && needs_ceiling(amendments, reloaded))
         return fail(E2BIG, "reloads have taken rules from it %d times, which is the most; stop it",
                     CEILINGS_MAX);
+    if (add_secrets(&secrets, amendments->policy) < 0 || add_secrets(&secrets, reloaded) < 0)
+        return fail(E2BIG, "with the new secrets in paths it would have too many; stop it");
     return 0;
 }
 
@@ -257,6 +270,8 @@ static size_t apply_policy(Amendments *amendments) {
         wipe(proxy->upstream_login);
         proxy->upstream_login = TAKE(amendments->login);
     }
+    /* The run gains no rule by them, but may well try a new secret. */
+    add_secrets(&amendments->policy->network.secrets, amendments->reloaded);
     json_array_foreach (denials, i, setting)
         n_cut += add_setting(amendments, amendments->reloaded, setting);
     if (!needs_ceiling(amendments, amendments->reloaded))

@@ -25,10 +25,18 @@ static void add_value(Strv *values, const char *value) {
         strv_add(values, value);
 }
 
+static bool is_known(const PathSecrets *secrets, const Rule *rule) {
+    for (const Rule *old = secrets->rules.items; old < secrets->rules.items + secrets->rules.count; old++)
+        if (old->wildcard == rule->wildcard && streq(old->host, rule->host) &&
+            streq(old->marked_path, rule->marked_path))
+            return true;
+    return false;
+}
+
 int path_secrets_add(PathSecrets *secrets, const Rule *rule) {
     CLEANUP(strv_clear) Strv values = {0};
 
-    if (!rule->marked_path)
+    if (!rule->marked_path || is_known(secrets, rule))
         return 0;
     secret_marks_collect(rule->marked_path, &values);
     if (secrets->rules.count == PATH_SECRETS_MAX ||

@@ -46,7 +46,7 @@ def test_a_marked_segment_shows_nowhere(unitbox, policy, serve, ca, secret, jour
         c -d a {near_misses}
         c https://hooks.test/channels/general-discussion "https://other.test/7;{fixed[:-2]}?{fixed}=1"
         c -d "$HOOK" -e "$HOOK" https://hooks.test/ask/{asked}
-        c -d a https://hooks.test/live/{live}; getent hosts {fixed}.test; echo over; read _""")
+        c -d a https://hooks.test/live/{live}; getent hosts {fixed}.test {live}.test; echo over; read _""")
 
     question = wait_until(lambda: json.loads(unitbox("pending", "--json").stdout))[0]["id"]
     results = [unitbox("pending", "--json"), unitbox("pending"), unitbox("status", run_name), unitbox("list"),

@@ -164,7 +164,10 @@ def test_a_changed_secret_in_a_path_closes_the_old_one(unitbox, policy, serve, c
     said = reload(unitbox, run_name)
     assert "the secret in the path" in said and "-value" not in said
     assert shell.ask(code("hooks.test/first-value") + code("hooks.test/other-value")) == "403 403"
+    shell.ask("getent hosts other-value.test; echo asked")
     shell.end()
+    audit = unitbox("audit", run_name).stdout
+    assert "look-up of {secret}.test" in audit and "-value" not in audit
 
 
 def test_a_static_key_is_rotated_under_load(unitbox, credential, secret, serve, run_name, journal):
