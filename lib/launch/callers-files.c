@@ -78,7 +78,7 @@ static void open_programs(Launch *launch) {
         request->command.count > 0 && !policy->no_find_command ? request->command.items[0] : NULL;
     Programs *programs = &launch->programs;
 
-    if (command && program_is_in_system(command))
+    if (command && ((*command != '/' && strchr(command, '/')) || program_is_in_system(command)))
         command = NULL;
     if (policy->base || (!command && policy->programs.count == 0))
         return;

@@ -93,7 +93,8 @@ static bool find_rustup_proxy(const Program *program, Installation *found) {
         if (is_same_file(path, &st))
             strv_take(&found->parts, TAKE(path));
     }
-    add_parts(found, root, "toolchains settings.toml");
+    /* It would try to create the last three. */
+    add_parts(found, root, "toolchains settings.toml update-hashes downloads tmp");
     strv_take(&found->variables, xasprintf("RUSTUP_HOME=%s", root));
     return true;
 }

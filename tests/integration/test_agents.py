@@ -1,7 +1,6 @@
 """Real agent programs under their shipped policies, against mocks of their model APIs."""
 
-import json
-import re
+import shlex
 import subprocess
 import threading
 
@@ -10,6 +9,8 @@ import pytest
 from support.machine import output, wait_until
 from support.model import gemini_api, messages_api, responses_api
 from support.sandbox import Sandbox
+from support.server import Response
+from support.tmux import Tmux
 
 pytestmark = pytest.mark.clients
 
@@ -49,21 +50,29 @@ def review_and_apply(unitbox, run, workspace):
     assert [(workspace / name).read_text() for name in ("greeting", "answer")] == ["goodbye\n", "42\n"]
 
 
-@pytest.mark.parametrize("agent", AGENTS)
-def test_agent_edits_a_repository_with_a_placeholder(unitbox, stage, workspace, run_name, agent):
-    key, server, arguments = stage(agent)
+def test_claude_code_fetches_an_allowed_page(unitbox, secret, serve, ca):
+    fetch = {"url": "https://docs.example.com/page", "prompt": "Summarise"}
+    api = serve("api.anthropic.com", messages_api(secret("anthropic-api-key"), fetch, "WebFetch"))
+    serve("docs.example.com", lambda _: Response(200, "words of the page", {"Content-Type": "text/plain"}))
 
-    result = unitbox(*arguments, *f"/opt/npm/bin/{AGENTS[agent][-1]}".split(), timeout=120)
+    result = unitbox("run", "--policy=claude-code", f"-pTrustCA={ca.path}", "-pAllowPrivate=127.0.0.0/8",
+                     "-pAllow=GET docs.example.com", *AGENTS["claude-code"][-1].split(), "--tools=WebFetch",
+                     timeout=120)
 
-    assert result.status == 0 and re.search("The shell said: .*answer:42", result.stdout), result
-    assert key not in result.stdout + result.stderr
-    assert len(server.requests) >= 2 and not any(key.encode() in request.body for request in server.requests)
-    refusals = [json.loads(line)
-                for line in unitbox("audit", "--json", "--refusals", run_name).stdout.splitlines()]
-    # Codex first tries a WebSocket.
-    assert [entry["MESSAGE"] for entry in refusals
-            if entry["UNITBOX_HOST"] == AGENTS[agent][0] and entry["UNITBOX_STATUS"] != "426"] == []
-    review_and_apply(unitbox, run_name, workspace)
+    assert (result.status, result.stderr) == (0, "")
+    assert any(b"words of the page" in request.body for request in api.requests), result.stdout
+
+
+def test_codex_starts_a_session_without_signing_in(unitbox, stage, folder, run_name):
+    _, _, arguments = stage("codex")
+    command = ["unitbox", *arguments, "/opt/npm/bin/codex", "--dangerously-bypass-approvals-and-sandbox"]
+    with Tmux(folder / "tmux", f"{shlex.join(command)}; echo Left with $?; sleep 600") as tmux:
+        tmux.expect("for shortcuts")
+        tmux.say("compute")
+        tmux.expect("answer:42")
+        tmux.say("/quit")
+        tmux.expect("Left with 0")
+        assert "Refused" not in tmux.screen()
 
 
 def test_three_agents_at_once_in_one_checkout(unitbox, secret, serve, ca, workspace, run_name):

@@ -145,9 +145,10 @@ INSTALLED = {
     ".pyenv/shims/from-pyenv": '#!/bin/sh\nexec /home/tester/.pyenv/libexec/pyenv exec "${0##*/}"',
     ".pyenv/libexec/pyenv": '#!/bin/sh\ncd "${0%/*}/.."; exec "versions/$(cat version)/bin/$2"',
     ".pyenv/version": "3.12", ".pyenv/versions/3.12/bin/from-pyenv": say("from-pyenv"),
-    ".cargo/bin/rustup": '#!/bin/sh\ncd "${RUSTUP_HOME:-$HOME/.rustup}"; '
+    ".cargo/bin/rustup": '#!/bin/sh\ncd "${RUSTUP_HOME:-$HOME/.rustup}"; mkdir -p update-hashes; '
                          'exec "toolchains/$(cat settings.toml)/bin/${0##*/}"',
     ".cargo/bin/from-rustup": Path("rustup"), ".rustup/settings.toml": "stable",
+    ".rustup/update-hashes/stable": "",
     ".rustup/toolchains/stable/bin/from-rustup": say("from-rustup"),
     ".cargo/bin/from-cargo": say("from-cargo"),
     ".local/bin/native": Path("/home/tester/.local/share/native/versions/2"),

@@ -12,9 +12,9 @@ import threading
 import zipfile
 
 import pytest
+from support.github import git_backend
 from support.machine import output
 from support.network import CLIENTS, count, daemon, granting, nginx, peak_own_memory, proxy_pid
-from support.server import Response
 
 pytestmark = pytest.mark.clients
 
@@ -119,19 +119,6 @@ def test_a_server_without_http1(unitbox, host, ca):
                 curl -sS $version -T sent https://two.test/ | cmp - sent && echo same
             done""")
     assert result.stdout == "same\nsame\n", result.stderr
-
-
-def git_backend(root):
-    def handle(request):
-        path, _, query = request.path.partition("?")
-        reply = subprocess.run(["git", "http-backend"], input=request.body, stdout=subprocess.PIPE, env={
-            "GIT_PROJECT_ROOT": str(root), "GIT_HTTP_EXPORT_ALL": "1", "REMOTE_USER": "agent",
-            "REQUEST_METHOD": request.method, "PATH_INFO": path, "QUERY_STRING": query,
-            "CONTENT_TYPE": request.headers.get("Content-Type", "")}).stdout
-        head, _, body = reply.partition(b"\r\n\r\n")
-        return Response(200, body, dict(line.split(": ", 1) for line in head.decode().splitlines()))
-
-    return handle
 
 
 def test_git_and_cargo_over_https(unitbox, serve, ca, folder, run_name):

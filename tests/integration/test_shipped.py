@@ -11,11 +11,12 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from support.github import GitHub, git_backend
 from support.machine import output
 from support.packages import make_wheel
 from support.server import Response
 from support.tokens import bearer, form, pem
-from test_egress_clients import GIT, git_backend
+from test_egress_clients import GIT
 from test_token_vault import ADDRESS, DATABASE, database, server, vault  # noqa: F401
 
 EXAMPLES = Path("/usr/share/unitbox/policies/examples")
@@ -225,3 +226,29 @@ def test_github_profile_clones_and_never_pushes(shell, serve, folder):
     assert result.stdout == "first\nrefused\n" and "git-receive-pack" in result.stderr
     assert shell("github", script,
                  "-pAllow=POST github.com/example/shop/git-receive-pack").stdout == "first\n"
+
+
+@pytest.mark.clients
+def test_github_token_pushes_and_opens_a_pull_request(shell, serve, folder, unitbox, request):
+    token = "github_pat_" + "0a" * 20
+    output("git", "init", "-q", "--bare", "-b", "main", folder / "example/shop.git")
+    github = GitHub(serve, folder, token)
+    assert unitbox("secret", "set", "github-token", input=token).status == 0
+    request.addfinalizer(lambda: unitbox("secret", "remove", "github-token"))
+
+    result = shell("github-token", f"""
+        git lfs install >&2; git clone -q git@github.com:example/shop.git; cd shop
+        git lfs track '*.bin' >&2; echo large >a.bin; git add .; {GIT} commit -qm first
+        git push -q origin HEAD:main HEAD:topic
+        gh pr create --head topic --title Title --body Body
+        gh release download v1; cat tool
+        ! gh api -X DELETE repos/example/shop >&2
+        ! gh api graphql -f query='mutation {{ mergePullRequest {{ id }} }}' >&2; printenv GH_TOKEN >&2""")
+    public = shell("github", """
+        git lfs install >&2; git clone -q https://github.com/example/shop.git; cat shop/a.bin
+        curl -fsSL https://github.com/example/shop/releases/download/v1/tool""")
+
+    assert result.stdout.endswith("https://github.com/example/shop/pull/1\nreleased\n")
+    assert token not in result.stderr and result.stderr.count("HTTP 403") == 2
+    assert [(pull["title"], pull["headRefName"]) for pull in github.pulls] == [("Title", "topic")]
+    assert public.stdout == "large\nreleased\n"

@@ -167,12 +167,21 @@ static int write_file(Copier *copier, int source_fd, const struct stat *st, cons
     return give_away(copier, dir_fd, basename(path));
 }
 
+static int compare_with_name(const void *path, const void *name) {
+    return strcmp(path, *(char *const *)name);
+}
+
+static bool is_among(const Strv *sorted, const char *path) {
+    return sorted->count > 0 &&
+           bsearch(path, sorted->items, sorted->count, sizeof(char *), compare_with_name);
+}
+
 static int list_one(void *context, int dir_fd, const char *path, const char *name, bool is_folder) {
     Listing *listing = context;
     struct stat st;
 
-    if (hide_matches(listing->mask->patterns, path, is_folder) ||
-        strv_contains(&listing->mask->secrets, path) || fstatat(dir_fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0)
+    if (hide_matches(listing->mask->patterns, path, is_folder) || is_among(&listing->mask->secrets, path) ||
+        fstatat(dir_fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0)
         return 0;
     int r = charge(listing->copier, &st);
     if (r < 0)
@@ -209,7 +218,7 @@ static int copy_entry(Copier *copier, const Mask *mask, const char *path, const 
     if (fd < 0 || fstat(fd, &st) < 0)
         return 0;
     if (S_ISREG(st.st_mode))
-        return write_file(copier, fd, &st, copy, strv_contains(&mask->settings, path));
+        return write_file(copier, fd, &st, copy, is_among(&mask->settings, path));
     if (copier->is_template || readlinkat(fd, "", target, sizeof(target) - 1) < 0)
         return 0;
     if (follows_links && !strchr(path, '/'))

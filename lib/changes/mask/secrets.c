@@ -423,6 +423,7 @@ int secrets_find_all(Mask *mask, const Strv *show, const char *top) {
         strv_add(&search.candidates, path);
     mask->secrets = search.candidates;
     names_sort(&mask->secrets);
+    names_sort(&mask->settings);
     strv_clear(&search.included);
     return 0;
 }

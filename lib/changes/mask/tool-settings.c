@@ -42,7 +42,7 @@ static bool holds_key(const char *value) {
         const size_t length = strspn(word, WORD);
 
         for (size_t i = 0; length >= KNOWN_KEY_MIN && i < ELEMENTS(starts); i++)
-            if (text_after(word, starts[i]) && strcspn(word, ASCII_DIGITS) < length)
+            if (text_after(word, starts[i]) && strspn(word, ASCII_LETTERS "_-") < length)
                 return true;
         word += length;
     }

@@ -24,20 +24,24 @@ def _events(model, block, delta, stop_reason):
         yield f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
 
 
-def messages_api(key, shell_command):
-    """A handler for serve() that accepts only the given key."""
+def messages_api(key, shell_command, tool="Bash"):
+    """A handler for serve() that accepts only the given key. For another tool, the command is its input."""
+    arguments = {"command": shell_command} if tool == "Bash" else shell_command
+
     def handle(request):
         if request.path == "/api/hello":
             return Response(200, {})
+        if request.path.startswith("/api/web/domain_info?"):
+            return Response(200, {"can_fetch": True})
         if request.path.partition("?")[0] != "/v1/messages":
             return Response(404)
         if request.headers["x-api-key"] != key:
             return Response(403, {"type": "error", "error": {"type": "permission_error", "message": "key"}})
         asked = json.loads(request.body)
         results = _tool_results(asked["messages"])
-        if not results and any(tool["name"] == "Bash" for tool in asked.get("tools", [])):
-            block = {"type": "tool_use", "id": "toolu_1", "name": "Bash", "input": {}}
-            delta = {"type": "input_json_delta", "partial_json": json.dumps({"command": shell_command})}
+        if not results and any(one["name"] == tool for one in asked.get("tools", [])):
+            block = {"type": "tool_use", "id": "toolu_1", "name": tool, "input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
             stop_reason = "tool_use"
         else:
             block = {"type": "text", "text": ""}
