@@ -254,6 +254,13 @@ int edit_move(Edit *edit, const char *path, const char *to) {
     return 0;
 }
 
+int edit_compare(const Edit *edit, const char *path, struct stat *ret_before, struct stat *ret_after) {
+    int r = generation_stat(edit->current_fd, path, ret_before);
+    if (r < 0)
+        return r;
+    return generation_stat(edit->fd, path, ret_after);
+}
+
 int edit_measure(Edit *edit, DiskUsage *ret) {
     DiskUsage gone = {0};
 
@@ -262,10 +269,7 @@ int edit_measure(Edit *edit, DiskUsage *ret) {
     STRV_FOREACH (path, &edit->paths) {
         struct stat before, after;
 
-        int r = generation_stat(edit->current_fd, path, &before);
-        if (r < 0)
-            return r;
-        r = generation_stat(edit->fd, path, &after);
+        int r = edit_compare(edit, path, &before, &after);
         if (r < 0)
             return r;
         gone.files += is_file(&before);

@@ -41,5 +41,7 @@ int edit_link(Edit *edit, int from_fd, const char *from, const char *path);
 /* Makes the folders above `to`, and replaces whatever is in their way. */
 int edit_move(Edit *edit, const char *path, const char *to);
 
+/* What the current and the next generation have at `path`. */
+int edit_compare(const Edit *edit, const char *path, struct stat *ret_before, struct stat *ret_after);
 /* The usage of the next generation. It costs what has changed, and sorts the paths. */
 int edit_measure(Edit *edit, DiskUsage *ret);

@@ -11,10 +11,7 @@ int writes_list(const Edit *edit, const Strv *paths, json_t *result) {
     STRV_FOREACH (path, paths) {
         struct stat before, after;
 
-        int r = generation_stat(edit->current_fd, path, &before);
-        if (r < 0)
-            return r;
-        r = generation_stat(edit->fd, path, &after);
+        int r = edit_compare(edit, path, &before, &after);
         if (r < 0)
             return r;
 
