@@ -108,11 +108,20 @@ def test_metrics_tell_what_happened_and_counters_never_fall(unitbox, scrape, bus
            input=f"SYSLOG_IDENTIFIER=unitbox\nUNITBOX_EVENT=start\nUNITBOX_POLICY={name}\n")
     output("journalctl", "--sync"), output("journalctl", "--rotate")
     assert counters() == before
-    output("journalctl", "--vacuum-time=1us")
+    # As if they were vacuumed, but later tests get them back.
+    archived = [path for top in ("/var/log", "/run/log") for path in Path(top).glob("journal/*/*@*.journal")]
+    assert archived
+    try:
+        for path in archived:
+            path.rename(path.with_suffix(".away"))
+        assert counters() == before
+        shell.ask("curl -s https://api.test/other >/dev/null")
+        before[f'refusals_total{{{own},kind="request"}}'] += 1
+        wait_until(lambda: counters() == before)
+    finally:
+        for path in archived:
+            path.with_suffix(".away").rename(path)
     assert counters() == before
-    shell.ask("curl -s https://api.test/other >/dev/null")
-    before[f'refusals_total{{{own},kind="request"}}'] += 1
-    wait_until(lambda: counters() == before)
     assert "needs root" in unitbox("metrics", user="tester").stderr
 
 
