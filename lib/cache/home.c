@@ -3,7 +3,6 @@
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/file.h"
-#include "base/sha256.h"
 #include "base/text.h"
 #include "cache/conflicts.h"
 #include "cache/generations.h"
@@ -16,11 +15,6 @@
 #include "run/scratch.h"
 
 #define DISPLACED_NAMED_MAX 4
-
-char *home_key(const char *policy, const Run *run) {
-    AUTO_FREE char *hash = run->workspace ? sha256_hex(run->workspace, strlen(run->workspace)) : xstrdup("-");
-    return xasprintf("%s:%u:%s:%.32s", policy, run->caller.uid, run->tenant ?: "-", hash);
-}
 
 static char *home_path(const char *key) {
     return xasprintf(HOMES_DIR "/%s", key);

@@ -1,3 +1,4 @@
 lib_sources += files(
-    'cache.c', 'conflicts.c', 'edit.c', 'generations.c', 'home.c', 'merge.c', 'publish.c', 'writes.c',
+    'cache.c', 'conflicts.c', 'edit.c', 'generations.c', 'home-key.c', 'home.c', 'merge.c',
+    'publish.c', 'writes.c',
 )
