@@ -17,7 +17,8 @@ from machines.host import CHECKOUT, MachineError
 
 LOGS = CHECKOUT / "build/logs"
 STAGE_SECONDS = 30 * 60
-PACKAGE_TESTS = tuple(f"tests/integration/test_{name}.py" for name in ("package", "tutorial", "upgrade"))
+PACKAGE_TESTS = tuple(f"tests/integration/test_{name}.py"
+                      for name in ("package", "tutorial", "coding_agent", "upgrade"))
 QUICK = "not package and not controllers and not clients and not once"
 # On Debian 12 these modules run without sanitizers, and all others with them.
 UNSANITIZED = ("audit boundaries changes_random check command_line commits defaults doctor ending faults "

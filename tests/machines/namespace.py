@@ -68,6 +68,12 @@ def mount_clients(opt):
             call("mount", "--bind", "-o", "ro", CHECKOUT / "build" / name, opt / name)
 
 
+def lend_node(opt):
+    """For the coding agents, which need a newer one than Debian 12 has."""
+    (opt / "node").touch()
+    call("mount", "--bind", "-o", "ro", "/usr/bin/node", opt / "node")
+
+
 def assemble(options, folder):
     base, root = skeleton.base_of(options.kind), folder / "root"
     root.mkdir()
@@ -82,8 +88,10 @@ def assemble(options, folder):
     mount_usr(root, base)
     mount_dev(root / "dev")
     call("mount", "--bind", "-o", "ro", CHECKOUT, root / "src")
-    if options.kind == "debian12":
+    if options.kind in ("debian12", "clean12"):
         mount_clients(root / "opt")
+    if options.kind == "clean12":
+        lend_node(root / "opt")
     return root
 
 
