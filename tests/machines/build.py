@@ -7,7 +7,9 @@ from pathlib import Path
 from . import trees
 from .host import CHECKOUT, ENVIRONMENT, HERE, call, locked
 
-SANITIZERS = ["-Db_sanitize=address,undefined", "-Db_lundef=false", "-Dc_args=-fno-sanitize-recover=all"]
+# Unoptimised, and with line numbers for all debug information, they build in a third of the time.
+SANITIZERS = ["-Db_sanitize=address,undefined", "-Db_lundef=false", "-Doptimization=0",
+              "-Dc_args=-fno-sanitize-recover=all -g1"]
 
 
 class Build:
@@ -58,7 +60,7 @@ class Build:
     def _setup(self):
         setup = ["meson", "setup", "--prefix=/usr", "--werror", self.path, self._source]
         if self._system == "fuzz":
-            return ["env", "CC=clang", *setup, "-Dfuzz=true", "-Doptimization=0", *SANITIZERS]
+            return ["env", "CC=clang", *setup, "-Dfuzz=true", *SANITIZERS]
         if self._sanitize:
             return [*setup, *SANITIZERS, f"-Dc_link_args={self._source}/tests/machines/sanitize.c"]
-        return setup
+        return [*setup, "-Dc_args=-g1"]
