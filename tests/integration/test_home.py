@@ -54,6 +54,8 @@ def finish(process):
 
 @pytest.fixture
 def home(unitbox, policy, run_name):
+    # Other modules leave theirs.
+    shutil.rmtree(HOMES, ignore_errors=True)
     yield Home(unitbox, policy, run_name)
     for caller in "root", "tester", "neighbour":
         assert unitbox("home", "clear", "--all", "--caller", caller).status == 0
