@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.clients, pytest.mark.usefixtures("conda")]
 
 ADDRESS, DATABASE = "127.4.0.2", "127.4.0.3"
 VAULT = f"Type=vault\nURL=https://{ADDRESS}:8200\nSecret=parent\nVariable=TOKEN"
-# All that the helper's own token needs, as docs/credentials.md lists it.
+# All that the helper's own token needs, as docs/tokens.md lists it.
 PARENT = ["auth/token/create", "auth/token/create/*", "auth/token/renew-accessor",
           "auth/token/revoke-accessor",
           "sys/leases/renew", "sys/leases/revoke"]

@@ -1,6 +1,6 @@
 #pragma once
 
-/* The stored form of a run's changes, described in docs/files.md. For each path that the agent touched it
+/* The stored form of a run's changes, described in docs/storage.md. For each path that the agent touched it
  * says what was there at the start and what the agent left. No name of the agent's reaches the host's disk.
  *
  * A file may hold several stores, which share contents. A store's descriptor is positioned at its header, and
