@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/sha256.h"
 #include "base/text.h"
 #include "cache/conflicts.h"
 #include "cache/generations.h"
@@ -16,13 +17,9 @@
 
 #define DISPLACED_NAMED_MAX 4
 
-static char *home_path(const char *key) {
-    return xasprintf(HOMES_DIR "/%s", key);
-}
-
-static int lock(const char *key, bool create, Generations *ret) {
-    AUTO_FREE char *path = home_path(key);
-    return generations_lock(path, true, create, ret);
+char *home_key(const char *policy, const Run *run) {
+    AUTO_FREE char *hash = run->workspace ? sha256_hex(run->workspace, strlen(run->workspace)) : xstrdup("-");
+    return xasprintf("%s:%u:%s:%.32s", policy, run->caller.uid, run->tenant ?: "-", hash);
 }
 
 int home_recover(const char *key) {
@@ -39,57 +36,6 @@ int home_recover(const char *key) {
             changes_job_recover(run->invocation);
     }
     return 0;
-}
-
-static int open_or_begin(const Run *run, char **ret_generation) {
-    AUTO_GENERATIONS generations = {0};
-    AUTO_FREE char *path = home_path(run->home);
-
-    int fd = generation_open_current(path, ret_generation);
-    if (fd != -ENOENT)
-        return fd;
-    int r = lock(run->home, true, &generations);
-    if (r < 0)
-        return r;
-    AUTO_JSON json_t *state = must(json_pack("{ss?}", "workspace", run->workspace));
-    r = generations_begin(&generations, state);
-    if (r < 0)
-        return r;
-    r = file_sync(HOMES_DIR);
-    if (r < 0)
-        return r;
-    return generation_open_current(path, ret_generation);
-}
-
-static char *describe_excess(uint64_t bytes, uint64_t size_max, const json_t *state) {
-    const char *largest = json_get_string(state, "largest");
-
-    return xasprintf(
-        "holds %s, more than HomeMax=%s%s%s. No run starts in it until you raise that, or make room "
-        "with `unitbox home clear`",
-        format_size(bytes).text, format_size(size_max).text, largest ? ", with " : "", largest ?: "");
-}
-
-int home_open(const Run *run, uint64_t size_max, char **ret_generation, json_t **ret_state) {
-    AUTO_FREE char *path = home_path(run->home);
-
-    AUTO_CLOSE int fd = open_or_begin(run, ret_generation);
-    if (fd < 0)
-        return fd;
-    int r = generation_read_state(path, *ret_generation, ret_state);
-    if (r < 0)
-        return r;
-
-    const uint64_t bytes = json_get_number(*ret_state, "bytes");
-    if (bytes <= size_max)
-        return take_fd(&fd);
-    AUTO_FREE char *excess = describe_excess(bytes, size_max, *ret_state);
-    return fail(EDQUOT, "it %s", excess);
-}
-
-int home_reopen(const Run *run, const char *generation) {
-    AUTO_FREE char *path = home_path(run->home);
-    return generation_open(path, generation);
 }
 
 /* A folder at the top of the home, or one in such a folder. */
@@ -197,7 +143,8 @@ static int report(const Saving *saving, const json_t *result) {
         run_add_note(save->run, "another run changed %s in the home meanwhile; its version is in ~/%s",
                      displaced, saving->request.aside);
     if (bytes > save->size_max) {
-        AUTO_FREE char *excess = describe_excess(bytes, save->size_max, json_object_get(result, "state"));
+        AUTO_FREE char *excess =
+            home_describe_excess(bytes, save->size_max, json_object_get(result, "state"));
         run_add_note(save->run, "its home is saved, but %s", excess);
     }
     if (!lost)
@@ -248,7 +195,7 @@ int home_save(const HomeSave *save) {
     AUTO_CLOSE int provided = open_resolved(save->scratch_fd, SCRATCH_HOME, O_PATH | O_DIRECTORY, 0);
     if (provided < 0)
         return provided;
-    int r = lock(run->home, true, &generations);
+    int r = home_lock(run->home, true, &generations);
     if (r < 0)
         return r;
     r = begin_state(&generations, run->workspace, run->invocation, &state);
@@ -271,7 +218,7 @@ int home_save(const HomeSave *save) {
 int home_tidy(const char *key, bool prepare) {
     AUTO_GENERATIONS generations = {0};
 
-    int r = lock(key, false, &generations);
+    int r = home_lock(key, false, &generations);
     if (r < 0)
         return r == -ENOENT ? 0 : r;
     return generations_tidy(&generations, prepare);
@@ -385,7 +332,7 @@ int home_clear(const json_t *home, const Strv *paths, uid_t by) {
         "home", &audit);
     if (r < 0)
         return r;
-    r = lock(key, false, &generations);
+    r = home_lock(key, false, &generations);
     if (r < 0)
         return r == -ENOENT ? 0 : r;
 

@@ -8,6 +8,7 @@
 
 #include "audit/audit.h"
 #include "base/strv.h"
+#include "cache/generations.h"
 #include "config.h"
 #include "run/run.h"
 
@@ -15,6 +16,11 @@
 
 /* `policy` tells the run's policy from all others. */
 char *home_key(const char *policy, const Run *run);
+
+char *home_path(const char *key);
+int home_lock(const char *key, bool create, Generations *ret);
+/* "holds 6G, more than…", with the largest folder if `state` has it. */
+char *home_describe_excess(uint64_t bytes, uint64_t size_max, const json_t *state);
 
 /* Saves what ended runs have left unsaved in this home. */
 int home_recover(const char *key);
