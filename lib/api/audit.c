@@ -150,11 +150,15 @@ static int read_batch(Search *search, json_t *batch) {
         int r = audit_step(search->journal, true, &entry);
         if (r <= 0)
             return r;
-        if (json_get_number(given, "until") &&
-            audit_number(entry, "__REALTIME_TIMESTAMP") > json_get_number(given, "until")) {
+        /* A clock that was set back, or one made-up entry, must not hide those that follow. */
+        uint64_t time = audit_number(entry, "__REALTIME_TIMESTAMP"), until = json_get_number(given, "until");
+        if (until > 0 && time > until) {
             search->ended = true;
-            return 0;
+            audit_skip_later(search->journal, until);
+            continue;
         }
+        if (time < json_get_number(given, "since"))
+            continue;
 
         bool last = streq(json_get_string(entry, "UNITBOX_EVENT"), "exit");
         search->ended = search->ended || (last && search->invocation);
@@ -178,17 +182,25 @@ static bool is_worth_waiting(const Search *search) {
                               : json_get_boolean(given, "follow");
 }
 
-static bool is_callers(const char *invocation, void *userdata) {
+static int is_callers(const char *invocation, void *userdata) {
     Search *search = userdata;
     AUTO_JSON json_t *caller = look_up_caller(search, invocation);
 
-    return json_is_string(caller) &&
-           streq(json_string_value(caller), format_number(search->call->caller->uid).text);
+    if (!json_is_string(caller))
+        return -ENOENT;
+    return streq(json_string_value(caller), format_number(search->call->caller->uid).text);
 }
 
 static bool is_alive(const char *invocation) {
     AUTO_FREE char *checked = record_invocation_of(invocation);
     return checked && live_probe(checked) > 0;
+}
+
+static uint64_t ended_at(const char *invocation) {
+    AUTO_FREE char *checked = record_invocation_of(invocation);
+    CLEANUP(run_freep) Run *run = NULL;
+
+    return checked && record_load(checked, &run) >= 0 && run_has_ended(run) ? run->ended : 0;
 }
 
 /* Puts the verification in `body`. Unless that was asked for, it only counts, and tells only of losses. */
@@ -214,6 +226,7 @@ static int verify(Search *search, json_t *body) {
     request.signed_only = request.counts_only && searches && !request.invocation;
     request.is_visible = search->sees_all || request.directory ? NULL : is_callers;
     request.is_alive = request.directory ? NULL : is_alive;
+    request.ended_at = request.directory ? NULL : ended_at;
     int r = audit_verify(&request, search->journal, &verification);
     if (r >= 0 && (!request.counts_only || !json_get_boolean(verification, "whole")))
         json_object_set(body, "verification", verification);

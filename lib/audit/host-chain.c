@@ -1,5 +1,6 @@
 #include "audit/host-chain.h"
 
+#include <signal.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
@@ -20,6 +21,7 @@ typedef struct StoredHead {
 
 static int head_fd = -1;
 static pid_t opener; /* a child would share its parent's lock */
+static sigset_t mask_before;
 
 int host_chain_open(void) {
     if (head_fd >= 0 && opener == getpid())
@@ -38,8 +40,25 @@ int host_chain_open(void) {
 }
 
 static int lock_head(int fd) {
+    sigset_t suspension;
+
+    /* Ctrl-Z on a command that holds the lock would hold up every run. */
+    sigemptyset(&suspension);
+    sigaddset(&suspension, SIGTSTP);
+    sigaddset(&suspension, SIGTTIN);
+    sigaddset(&suspension, SIGTTOU);
+    sigprocmask(SIG_BLOCK, &suspension, &mask_before);
+
     int r = flock(fd, LOCK_EX | LOCK_NB) == 0 ? 0 : fd_lock_within(fd, LOCK_SECONDS);
-    return r < 0 ? fail_context(r, "cannot lock " HEAD_FILE) : 0;
+    if (r >= 0)
+        return 0;
+    sigprocmask(SIG_SETMASK, &mask_before, NULL);
+    return fail_context(r, "cannot lock " HEAD_FILE " (lslocks shows who has it)");
+}
+
+static void unlock_head(int fd) {
+    flock(fd, LOCK_UN);
+    sigprocmask(SIG_SETMASK, &mask_before, NULL);
 }
 
 /* A clone starts a chain of its own. */
@@ -77,7 +96,7 @@ int host_chain_lock(HostChain *ret) {
 void host_chain_unlock(HostChain *chain) {
     host_key_wipe(&chain->key);
     if (chain->locked)
-        flock(head_fd, LOCK_UN);
+        unlock_head(head_fd);
     chain->locked = false;
 }
 
@@ -129,6 +148,8 @@ int host_chain_read_head(ChainHead *ret, bool *ret_new_boot) {
     if (r < 0)
         return r;
     *ret_new_boot = read_head(fd, ret);
+    if (fd >= 0)
+        unlock_head(fd);
     return 0;
 }
 

@@ -33,7 +33,9 @@ bool audit_is_genuine(const char *uid, const char *unit, const char *run, const 
         return false;
     if (streq(uid, "0"))
         return true;
-    if (!unit || !uid_is_dynamic(strtoull(uid, NULL, 10)))
+    /* With a backslash, the names could agree only once they are escaped, and the verifier does not escape.
+     */
+    if (!unit || strchr(run, '\\') || !uid_is_dynamic(strtoull(uid, NULL, 10)))
         return false;
 
     /* A helper speaks for itself, never for the root stages. */
@@ -69,6 +71,7 @@ static json_t *read_entry(sd_journal *journal) {
     const void *data;
     size_t size;
     uint64_t time;
+    bool is_ours = false; /* the verifier finds entries by this field */
 
     if (sd_journal_get_realtime_usec(journal, &time) < 0)
         return NULL;
@@ -88,11 +91,13 @@ static json_t *read_entry(sd_journal *journal) {
             string_replace(&uid, xstrdup(value));
         else if (streq(name, "_SYSTEMD_UNIT"))
             string_replace(&unit, xstrdup(value));
+        else if (streq(name, "SYSLOG_IDENTIFIER"))
+            is_ours |= streq(value, "unitbox");
         else if (text_after(name, "UNITBOX_") || text_after(name, "MESSAGE") || streq(name, "PRIORITY") ||
                  streq(name, "_HOSTNAME"))
             add_field(entry, name, value);
     }
-    return is_genuine(entry, uid, unit) ? TAKE(entry) : NULL;
+    return is_ours && is_genuine(entry, uid, unit) ? TAKE(entry) : NULL;
 }
 
 int audit_step(sd_journal *journal, bool forward, json_t **ret) {
@@ -102,6 +107,16 @@ int audit_step(sd_journal *journal, bool forward, json_t **ret) {
         if ((*ret = read_entry(journal)))
             return 1;
     return r < 0 ? fail(r, "cannot read the journal: %m") : 0;
+}
+
+void audit_skip_later(sd_journal *journal, uint64_t until) {
+    uint64_t time;
+
+    while (sd_journal_next(journal) > 0)
+        if (sd_journal_get_realtime_usec(journal, &time) >= 0 && time <= until) {
+            sd_journal_previous(journal);
+            return;
+        }
 }
 
 uint64_t audit_number(const json_t *entry, const char *field) {

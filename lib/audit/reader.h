@@ -22,6 +22,8 @@ bool audit_is_genuine(const char *uid, const char *unit, const char *run, const 
  * text: MESSAGE, MESSAGE_ID, PRIORITY, UNITBOX_…, _HOSTNAME and __REALTIME_TIMESTAMP. A repeated field is an
  * array. */
 int audit_step(sd_journal *journal, bool forward, json_t **ret);
+/* Moves on to just before the next entry that is dated `until` or earlier. */
+void audit_skip_later(sd_journal *journal, uint64_t until);
 
 /* A field as a number; 0 if the entry lacks it. */
 uint64_t audit_number(const json_t *entry, const char *field);

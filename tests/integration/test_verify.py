@@ -1,9 +1,12 @@
 """The audit's hash chains, and `unitbox audit --verify`."""
 
 import copy
+import fcntl
 import json
 import os
 import random
+import re
+import signal
 import socket
 import subprocess
 import time
@@ -103,6 +106,27 @@ def test_helpers_finish_while_journald_is_away(unitbox, journal, run_name):
     assert "b.test" in unitbox("audit", run_name).stdout
 
 
+def test_an_exit_that_could_not_be_signed(unitbox, run_name):
+    process, key = start_ready(unitbox, "-u", run_name, *WAITING), KEY.read_bytes()
+    try:
+        KEY.write_bytes(b"damaged")
+        process.communicate("\n")
+    finally:
+        KEY.write_bytes(key)
+    assert kinds(unitbox("audit", "--verify", "--json", run_name)) == (1, {"missing"})
+
+
+def test_ctrl_z_does_not_stop_the_holder_of_the_chain(unitbox):
+    """It waits for the lock here, with the signals that it has while it holds it."""
+    unitbox("audit", "--public-key")
+    with open("/run/unitbox/audit-head") as head:
+        fcntl.flock(head, fcntl.LOCK_EX)
+        process = subprocess.Popen(["unitbox", "audit", "--public-key"], stdout=subprocess.DEVNULL)
+        wait_until(lambda: f" {process.pid} " in Path("/proc/locks").read_text())
+        blocked = re.search(r"SigBlk:\s*(\w+)", Path(f"/proc/{process.pid}/status").read_text())[1]
+    assert process.wait() == 0 and int(blocked, 16) >> signal.SIGTSTP - 1 & 1
+
+
 def test_no_helper_can_read_the_key(unitbox, journal, run_name):
     process = start_ready(unitbox, "-u", run_name, "sh", "-c", f"{ASK}; echo ready; read x")
     secret = KEY.read_bytes()[16:48]
@@ -161,6 +185,11 @@ def test_a_lost_journal_file(unitbox, since, policy, run_name):
     own = unitbox("audit", "--json", since, user="neighbour")
     assert own.stderr == "" and "UNITBOX_SIGNATURE" in own.stdout and "UNITBOX_LINK" not in own.stdout
     assert status(unitbox, run_name)["status"] == 0
+
+    # Without its record, it could have been anyone's.
+    Path(f"/var/lib/unitbox/records/{gone}.json").unlink()
+    result = unitbox("audit", "--verify", since, user="tester")
+    assert result.status == 1 and "no longer known" in result.stdout and gone not in result.stdout
 
 
 def rewrite(entries, index, chooser):
@@ -298,6 +327,42 @@ def test_what_a_collector_knows(unitbox, folder):
     assert verify(whole + relabelled, keys) == (1, {"changed"})
     assert verify(whole + [copy.copy(b).signed(second_run, "apply", 1, "apply")], keys, second_run) == (
         1, {"foreign"})
+
+    forger, invocation, head, chained = copy.copy(b), "f" * 32, chain.NOTHING, []
+    for number, name in enumerate("ab", 1):
+        entry = put(forger.plain(invocation, "egress", number, "request"), "_HOSTNAME", name)
+        entry, head = chain.chained(entry, forger.time, head)
+        chained.append(entry)
+    heads = f"UNITBOX_HEAD=egress 2 {head[0]} {head[1].hex()}"
+    end = forger.signed(invocation, "supervisor", 2, "exit", heads)
+    assert verify(whole + chained + [end], keys) == (1, {"changed"})
+
+    # Made-up entries within --since, of a run whose true ones are before it.
+    slow = chain.Node("a", start)
+    *early, end = slow.run(3, lasting=100 * 10**6)
+    invocation, window = get(end, "UNITBOX_INVOCATION"), ["--since", clock(start + 50 * 10**6)]
+    slow.time -= 10**6
+    plain = slow.plain(invocation, "egress", 1, "request")
+    made_up = chain.chained(plain, slow.time, chain.NOTHING)[0]
+    assert verify([*early, end], slow.line, *window) == (0, set())
+    assert verify([early[0], made_up, end], slow.line, *window) == (1, {"missing"})
+    assert verify([made_up, *early, end], slow.line, *window)[0] == 1
+    primer = put(early[0], "UNITBOX_EVENT", "exec")
+    assert verify([without(primer, "UNITBOX_CHAIN"), *early, without(plain, "UNITBOX_SEQUENCE"), end],
+                  slow.line, *window) == (1, {"added"})
+
+    # What the verifier passes over is not shown, and a false date hides nothing.
+    odd = put(put(plain, "UNITBOX_RUN", "\\x7f"), "_SYSTEMD_UNIT", "unitbox-egress-\x7f.service")
+    assert verify([*early, odd, without(plain, "SYSLOG_IDENTIFIER"), end], slow.line) == (0, set())
+    assert len(unitbox("audit", "--json", "-D", folder, invocation).stdout.splitlines()) == 5
+    verify([early[0], made_up, *early[1:], end], slow.line)
+    assert len(unitbox("audit", "--json", "-D", folder, "--until", window[1]).stdout.splitlines()) == 4
+
+    # Nothing passes for 0.1 once its host has rebooted, or by its place alone.
+    slow.time, slow.new_boot = slow.time + 10**6, True
+    assert verify(old[:2] + early + [end] + slow.run() + late, slow.line) == (1, {"unsigned", "added"})
+    postdated = [put(entry, "__REALTIME_TIMESTAMP", start + 10**9) for entry in old]
+    assert verify(postdated + whole, keys) == (1, {"unsigned", "added"})
 
     # False signatures on a chain that is otherwise sound.
     forger = copy.copy(a)

@@ -101,7 +101,12 @@ void findings_take_run(Verifier *verifier, const RunState *run) {
         return;
     if (!run->findings && (run->n_entries == 0 || request->counts_only))
         return;
-    if (request->is_visible && !request->is_visible(run->invocation, request->userdata))
+    int visible = request->is_visible ? request->is_visible(run->invocation, request->userdata) : 1;
+    if (visible < 0 && run->lost_count > 0 && *run->invocation && !verifier->has_ownerless_loss)
+        verifier->has_ownerless_loss = finding_for_node(
+            verifier, NULL, links_classify_gap(verifier, verifier->nodes.items[0], run->lost_to), 0,
+            run->lost_to, "it lacks signed entries of a run whose caller is no longer known");
+    if (visible <= 0)
         return;
 
     verifier->n_entries += run->n_entries;

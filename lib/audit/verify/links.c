@@ -157,6 +157,15 @@ static void check_names(Verifier *verifier, Node *node, const Entry *entry, RunS
                         entry->node, entry->hostname);
 }
 
+static void bound_unsigned(Verifier *verifier, Node *node, const Entry *entry) {
+    bool is_first = node->count == 0;
+
+    if (is_first && node->last_unsigned > entry->stored + LATE_USEC)
+        finding_for_node(verifier, node, FINDING_ADDED, entry->stored, node->last_unsigned,
+                         "entries in no chain come before its first signed one, but are dated after it");
+    node->is_past_unsigned |= is_first ? entry->link > 1 : entry->new_boot;
+}
+
 Node *links_take(Verifier *verifier, const Entry *entry, RunState *run) {
     const VerifyRequest *request = verifier->request;
 
@@ -178,6 +187,7 @@ Node *links_take(Verifier *verifier, const Entry *entry, RunState *run) {
             return NULL;
     }
     check_names(verifier, node, entry, run);
+    bound_unsigned(verifier, node, entry);
 
     node->count = entry->link;
     node->time = entry->time;
@@ -213,5 +223,9 @@ void links_finish(Verifier *verifier, const ChainHead *head, bool new_boot) {
     Node *own = verifier->nodes.items[0];
     if (head->count > own->count + head->unsure)
         report_gap(verifier, own, head->count - head->unsure, head->time);
+    /* After a restore the numbers repeat, and those before it can make up the count. */
+    else if (!head->unsure && head->count > 0 && head->count <= own->count && head->time > own->time)
+        finding_for_node(verifier, own, FINDING_MISSING, own->time, head->time,
+                         "the journal lacks the signed entries since it booted with an earlier head");
     own->boots += new_boot;
 }

@@ -6,12 +6,9 @@
 #include "base/quantity.h"
 #include "base/text.h"
 
-/* How far journald's time may be from the writer's. It is never much earlier, and a journald that hangs is
- * restarted after three minutes. */
-#define EARLY_USEC USEC_PER_SEC
-#define LATE_USEC (300 * USEC_PER_SEC)
 /* Far more than a run has. */
 #define SOURCES_MAX 32
+#define HOSTNAMES_MAX 32
 
 static int compare_runs(const void *a, const void *b) {
     return strcmp(((const RunState *)a)->invocation, ((const RunState *)b)->invocation);
@@ -25,7 +22,7 @@ static void run_state_free(void *pointer) {
     free(run->sources);
     free(run->invocation);
     free(run->name);
-    free(run->other_hostname);
+    strv_clear(&run->other_hostnames);
     strv_clear(&run->lost_events);
     json_decref(run->findings);
     free(run);
@@ -60,7 +57,13 @@ static Source *get_source(RunState *run, const char *name) {
 }
 
 static Node *node_of(const Verifier *verifier, const RunState *run) {
-    return run->node ?: nodes_by_name(&verifier->nodes, run->other_hostname);
+    const Strv *names = &run->other_hostnames;
+    return run->node ?: nodes_by_name(&verifier->nodes, names->count > 0 ? names->items[0] : NULL);
+}
+
+static void advance(Source *source, const Entry *entry) {
+    *source = (Source){source->name, entry->sequence, entry->time, entry->digest,
+                       MAX(source->latest, entry->stored)};
 }
 
 /* The source's entries after its head, up to `last`, are not in the journal. */
@@ -68,6 +71,9 @@ static void report_gap(Verifier *verifier, RunState *run, const Source *source, 
     if (last - source->count <= source->excused)
         return;
 
+    /* Nothing vouches for the entries before a gap, so it counts wherever one of them is selected. */
+    if (to < verifier->request->since)
+        to = MAX(to, source->latest);
     FindingKind kind = links_classify_gap(verifier, node_of(verifier, run), to);
     Formatted count = format_number(last - source->count);
     uint64_t from = MIN(source->count > 0 ? source->time : run->first, to);
@@ -93,13 +99,13 @@ static void take_chained(Verifier *verifier, RunState *run, const Entry *entry) 
     if (entry->sequence > source->count + 1)
         report_gap(verifier, run, source, entry->sequence - 1, entry->previous_time);
     else if (!digest_equal(&entry->previous, &source->digest))
-        finding_for_run(verifier, run, FINDING_CHANGED, run->first, entry->stored,
+        finding_for_run(verifier, run, FINDING_CHANGED, run->first, run->last,
                         "entry %s of source '%s' does not follow from those before it",
                         format_number(entry->sequence).text, source->name);
-    *source = (Source){source->name, entry->sequence, entry->time, entry->digest};
+    advance(source, entry);
 }
 
-static void check_head(Verifier *verifier, RunState *run, const char *text, uint64_t time) {
+static void check_head(Verifier *verifier, RunState *run, const char *text) {
     AUTO_FREE char *name = NULL;
     ChainHead head = {0};
 
@@ -116,7 +122,7 @@ static void check_head(Verifier *verifier, RunState *run, const char *text, uint
     if (source->count < head.count)
         report_gap(verifier, run, source, head.count, head.time);
     else if (source->count == head.count && !digest_equal(&source->digest, &head.digest))
-        finding_for_run(verifier, run, FINDING_CHANGED, run->first, time,
+        finding_for_run(verifier, run, FINDING_CHANGED, run->first, run->last,
                         "the entries of source '%s' are not those that its exit signs", name);
 }
 
@@ -124,11 +130,11 @@ static void check_heads(Verifier *verifier, RunState *run, const Entry *exit) {
     for (size_t i = 0; i < exit->n_fields; i++) {
         const char *text = text_after(exit->fields[i].data, "UNITBOX_HEAD=");
         if (text)
-            check_head(verifier, run, text, exit->time);
+            check_head(verifier, run, text);
     }
     for (const Source *source = run->sources; source && source < run->sources + run->n_sources; source++)
         if (!source->has_head && source->count > 0)
-            finding_for_run(verifier, run, FINDING_ADDED, run->first, exit->time,
+            finding_for_run(verifier, run, FINDING_ADDED, run->first, run->last,
                             "source '%s' has more entries than its exit signs", source->name);
 }
 
@@ -143,8 +149,9 @@ static void count_supervisor(Verifier *verifier, RunState *run, const Entry *ent
 
 static void take_start(Verifier *verifier, RunState *run, const Entry *entry) {
     if (run->has_begun || run->n_sources > 0)
-        finding_for_run(verifier, run, FINDING_ADDED, run->first, entry->stored,
+        finding_for_run(verifier, run, FINDING_ADDED, run->first, run->last,
                         "it has entries before its start");
+    run->is_unsigned = false;
     run->has_begun = true;
     run->boots = run->node->boots;
     run->gaps = run->node->gaps;
@@ -184,7 +191,7 @@ static void take_signed(Verifier *verifier, RunState *run, const Entry *entry) {
 
 /* unitbox 0.1 only numbered its entries. No run of it begins once its host signs. */
 static void take_unsigned(Verifier *verifier, RunState *run, const Entry *entry) {
-    const Node *node = nodes_by_name(&verifier->nodes, entry->hostname);
+    Node *node = nodes_by_name(&verifier->nodes, entry->hostname);
 
     if (!node && verifier->request->keys) {
         finding_for_run(verifier, run, FINDING_FOREIGN, entry->stored, entry->stored,
@@ -192,17 +199,21 @@ static void take_unsigned(Verifier *verifier, RunState *run, const Entry *entry)
                         entry->hostname ?: "a host without a name");
         return;
     }
-    if (!run->is_unsigned && (run->node || (node && node->count > 0))) {
+    bool is_too_new = !run->is_unsigned && (run->node || (node && node->count > 0));
+    if (is_too_new || (node && node->is_past_unsigned)) {
         finding_for_run(verifier, run, FINDING_ADDED, entry->stored, entry->stored,
                         "this %s entry is in no chain, though its host was signing by then: %s", entry->event,
                         entry->message);
         return;
     }
 
+    if (node)
+        node->last_unsigned = MAX(node->last_unsigned, entry->stored);
+
     Source *source = get_source(run, entry->source ?: "");
     if (entry->sequence > source->count + 1 && run->first >= verifier->request->since)
         report_gap(verifier, run, source, entry->sequence - 1, entry->stored);
-    *source = (Source){source->name, entry->sequence, entry->stored};
+    advance(source, entry);
     run->is_unsigned = true;
     run->has_begun |= streq(entry->event, "start");
     /* Its helpers' last entries may follow, and would then have no start. */
@@ -230,13 +241,21 @@ static void check_journal_fields(Verifier *verifier, RunState *run, const Entry 
 /* A host that is renamed signs with its new name only at its next entry of root's, so this is judged later.
  */
 static void note_hostname(Verifier *verifier, RunState *run, const Entry *entry) {
-    const Node *node = run->node;
+    Strv *names = &run->other_hostnames;
 
-    if (!entry->hostname || (node && node_has_name(node, entry->hostname)))
+    if ((run->node && node_has_name(run->node, entry->hostname)) || strv_contains(names, entry->hostname))
         return;
-    if (!run->other_hostname || (node && node_has_name(node, run->other_hostname)) ||
-        (!node && nodes_by_name(&verifier->nodes, run->other_hostname)))
-        string_replace(&run->other_hostname, xstrdup(entry->hostname));
+    if (names->count < HOSTNAMES_MAX)
+        strv_add(names, entry->hostname);
+    else
+        finding_for_run(verifier, run, FINDING_CHANGED, run->first, run->last,
+                        "the journal has its entries from too many hosts");
+}
+
+/* If it ended later, the pass may have been over before its exit was written. */
+static bool had_ended(const Verifier *verifier, const RunState *run) {
+    uint64_t ended = verifier->request->ended_at ? verifier->request->ended_at(run->invocation) : 0;
+    return ended > 0 && ended < verifier->began;
 }
 
 static void judge_open(Verifier *verifier, RunState *run) {
@@ -257,6 +276,10 @@ static void judge_open(Verifier *verifier, RunState *run) {
     else if (node->boots > run->boots)
         finding_for_run(verifier, run, FINDING_CRASHED, run->first, run->last,
                         "it went down with its host, so nothing signs its helpers' entries");
+    else if (had_ended(verifier, run))
+        finding_for_run(verifier, run, FINDING_MISSING, run->last,
+                        MAX(request->ended_at(run->invocation), run->last),
+                        "it has ended, but its exit could not be written");
     else if (request->directory && time_is_selected(verifier, node->time, UINT64_MAX))
         finding_for_run(verifier, run, FINDING_UNFINISHED, node->time, UINT64_MAX,
                         "it is still running, or its end has not arrived; --until can leave that time out");
@@ -293,11 +316,10 @@ static void judge(Verifier *verifier, RunState *run) {
                             : "the journal lacks %s of its signed entries: %s",
                         format_number(run->lost_count).text, events);
     }
-    if (run->node && !run->is_unsigned && run->other_hostname &&
-        !node_has_name(run->node, run->other_hostname))
-        finding_for_run(verifier, run, FINDING_CHANGED, run->first, run->last,
-                        "the journal has some of its entries from %s, which is not its node",
-                        run->other_hostname);
+    STRV_FOREACH (name, &run->other_hostnames)
+        if (run->node && !node_has_name(run->node, name))
+            finding_for_run(verifier, run, FINDING_CHANGED, run->first, run->last,
+                            "the journal has some of its entries from %s, which is not its node", name);
 
     if (run->is_unsigned)
         return;

@@ -17,6 +17,7 @@
 
 #include "audit/host-chain.h"
 #include "audit/verify/verify.h"
+#include "base/quantity.h"
 #include "base/strv.h"
 
 typedef struct Entry {
@@ -52,6 +53,10 @@ typedef struct Node {
     uint64_t boots;
     uint64_t gaps, gap_time; /* the gaps of which it is not known what they held, and the end of the last */
     uint64_t oldest;         /* the time of its oldest entry of any kind; 0 until it is needed */
+
+    /* A run of unitbox 0.1 begins before its host's first link, and ends in that boot. */
+    uint64_t last_unsigned;
+    bool is_past_unsigned;
 
     /* The last link, if nothing has vouched for it yet. */
     bool unchecked;
@@ -89,6 +94,7 @@ typedef struct Source {
     char *name;
     uint64_t count, time;
     Digest digest;
+    uint64_t latest;  /* of journald's times for its entries */
     uint64_t excused; /* entries that were reported as changed, and so need not be as missing */
     bool has_head;
 } Source;
@@ -101,7 +107,7 @@ typedef struct RunState {
     uint64_t first, last, n_entries;
     uint64_t boots, gaps; /* its node's, at its start */
     bool is_selected, has_begun, has_ended, has_crashed, is_unsigned;
-    char *other_hostname; /* one that its node was not known by at the time */
+    Strv other_hostnames; /* those that its node was not known by at the time */
 
     /* Its signed entries that the host's index names as lost. */
     Strv lost_events;
@@ -117,13 +123,20 @@ typedef struct Verifier {
     bool checks_every_signature, has_bad_signature;
     Nodes nodes;
     int index_fd;
+    uint64_t began;
     void *runs; /* of tsearch() */
     RunState *recent;
 
     json_t *findings;
     uint64_t n_faults, n_missing, n_unlisted, n_entries, n_runs;
+    bool has_ownerless_loss;
     uint64_t n_unsigned, unsigned_from, unsigned_to;
 } Verifier;
+
+/* How far journald's time may be from the writer's. It is never much earlier, and a journald that hangs is
+ * restarted after three minutes. */
+#define EARLY_USEC USEC_PER_SEC
+#define LATE_USEC (300 * USEC_PER_SEC)
 
 /* entry.c. A reset keeps the memory for the next entry. */
 void entry_reset(Entry *entry);

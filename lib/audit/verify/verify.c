@@ -5,6 +5,7 @@
 #include "audit/verify/verifier.h"
 #include "base/alloc.h"
 #include "base/fail.h"
+#include "base/quantity.h"
 
 static void verifier_clear(Verifier *verifier) {
     nodes_clear(&verifier->nodes);
@@ -24,7 +25,8 @@ static int match_helpers(const VerifyRequest *request, sd_journal *journal) {
     return r;
 }
 
-static int match(const VerifyRequest *request, sd_journal *journal, bool with_helpers) {
+static int match(const VerifyRequest *request, sd_journal *journal) {
+    bool with_helpers = !request->signed_only;
     bool narrows = request->invocation || (request->counts_only && (request->policy || request->tenant));
 
     sd_journal_flush_matches(journal);
@@ -53,51 +55,44 @@ static bool read_entry(sd_journal *journal, bool with_digest, Entry *entry) {
     return entry_parse(entry, with_digest);
 }
 
-/* Takes the entries before `end`. `ret_cursor` may be NULL; it gets the place of the last. */
-static int take_entries(Verifier *verifier, sd_journal *journal, uint64_t end, char **ret_cursor) {
-    CLEANUP(entry_clear) Entry entry = {0};
-    int r;
+static bool is_from_root(sd_journal *journal) {
+    const void *data;
+    size_t size;
 
-    while ((r = sd_journal_next(journal)) > 0) {
-        if (!read_entry(journal, !verifier->request->counts_only, &entry))
-            continue;
-        if (entry.stored >= end)
-            return 0;
-        runs_take(verifier, &entry);
-        if (!ret_cursor)
-            continue;
-        free(TAKE(*ret_cursor));
-        r = sd_journal_get_cursor(journal, ret_cursor);
-        if (r < 0)
-            return r;
-    }
-    return r;
+    return sd_journal_get_data(journal, "_UID", &data, &size) >= 0 && size == strlen("_UID=0") &&
+           memcmp(data, "_UID=0", size) == 0;
 }
 
-/* Of the time before the selection, root's entries are enough: they tell which runs are under way. */
-static int seek_selection(Verifier *verifier, sd_journal *journal) {
+static bool is_older(sd_journal *journal, uint64_t time) {
+    uint64_t stored;
+    return sd_journal_get_realtime_usec(journal, &stored) >= 0 && stored < time;
+}
+
+/* Of the time before the selection, root's entries are enough: they tell which runs are under way. A seek
+ * would trust the times to rise, and so pass over an entry that was put among older ones. */
+static int take_entries(Verifier *verifier, sd_journal *journal) {
     const VerifyRequest *request = verifier->request;
-    AUTO_FREE char *cursor = NULL;
+    CLEANUP(entry_clear) Entry entry = {0};
+    bool is_early = !request->counts_only;
 
-    if (request->since > 0 && !request->counts_only) {
-        int r = match(request, journal, false);
-        if (r >= 0)
-            r = sd_journal_seek_head(journal);
-        if (r >= 0)
-            r = take_entries(verifier, journal, request->since, &cursor);
-        if (r < 0)
-            return r;
-    }
-
-    int r = match(request, journal, !request->signed_only);
+    int r = match(request, journal);
     if (r < 0)
         return r;
     if (request->counts_only && !request->invocation)
-        return sd_journal_seek_realtime_usec(journal, request->since);
-    if (!cursor)
-        return sd_journal_seek_head(journal);
-    r = sd_journal_seek_cursor(journal, cursor);
-    return r < 0 ? r : sd_journal_next(journal);
+        r = sd_journal_seek_realtime_usec(journal, request->since);
+    else
+        r = sd_journal_seek_head(journal);
+    if (r < 0)
+        return r;
+
+    while ((r = sd_journal_next(journal)) > 0) {
+        is_early = is_early && is_older(journal, request->since);
+        if (is_early && !is_from_root(journal))
+            continue;
+        if (read_entry(journal, !request->counts_only, &entry))
+            runs_take(verifier, &entry);
+    }
+    return r;
 }
 
 typedef struct Pass {
@@ -111,7 +106,7 @@ typedef struct Pass {
 static int make_pass(const VerifyRequest *request, sd_journal *given, Pass *pass) {
     CLEANUP(verifier_clear)
     Verifier verifier = {request, pass->checks_every_signature, .index_fd = -1,
-                         .findings = must(json_array())};
+                         .began = now_usec(CLOCK_REALTIME), .findings = must(json_array())};
     AUTO_JOURNAL sd_journal *own = NULL;
     bool has_head = !request->directory && !(request->counts_only && request->invocation), new_boot = false;
     ChainHead head;
@@ -131,10 +126,7 @@ static int make_pass(const VerifyRequest *request, sd_journal *given, Pass *pass
     if (r < 0)
         return r;
 
-    sd_journal *journal = given ?: own;
-    r = seek_selection(&verifier, journal);
-    if (r >= 0)
-        r = take_entries(&verifier, journal, UINT64_MAX, NULL);
+    r = take_entries(&verifier, given ?: own);
     links_finish(&verifier, has_head ? &head : NULL, new_boot);
     runs_finish(&verifier);
     if (r < 0)

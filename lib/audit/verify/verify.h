@@ -20,9 +20,11 @@ typedef struct VerifyRequest {
     bool signed_only; /* with that: leaves out the helpers' entries too */
     bool has_ended;   /* the record of `invocation` says so */
 
-    /* NULL if the caller may know of every run. */
-    bool (*is_visible)(const char *invocation, void *userdata);
+    /* NULL if the caller may know of every run. Returns 1, 0, or less if the run's owner is not known. */
+    int (*is_visible)(const char *invocation, void *userdata);
+    /* Both are NULL on a collector. The second returns 0 unless a record gives the run's end. */
     bool (*is_alive)(const char *invocation);
+    uint64_t (*ended_at)(const char *invocation);
     void *userdata;
 } VerifyRequest;
 

@@ -92,12 +92,13 @@ class Node:
         self.head, self.new_boot = (time, hashlib.sha256(digest + signature).digest()), False
         return [*entry, f"UNITBOX_SIGNATURE={signature.hex()}"]
 
-    def run(self, requests=2, fields=()):
+    def run(self, requests=2, fields=(), lasting=0):
         invocation, head = os.urandom(16).hex(), NOTHING
         entries = [self.signed(invocation, "supervisor", 1, "start")]
         for number in range(1, requests + 1):
             entry = self.plain(invocation, "egress", number, "request", f"UNITBOX_PATH=/v1/{number}", *fields)
             entry, head = chained(entry, self.time, head)
             entries.append(entry)
+        self.time += lasting
         heads = [f"UNITBOX_HEAD=egress {requests} {head[0]} {head[1].hex()}"] * (requests > 0)
         return [*entries, self.signed(invocation, "supervisor", 2, "exit", *heads)]
