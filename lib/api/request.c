@@ -69,10 +69,6 @@ int call_request_read(const MethodCall *call, CallRequest *ret) {
         if (!variable_name_is_valid(name) || !assignment[strlen(name)])
             return fail(EINVAL, "'%s' is not a variable's name, followed by =", name);
     }
-    request->policy.folder = json_get_string(given, "folder");
-    if (request->policy.folder &&
-        (request->policy.folder[0] != '/' || !text_is_printable(request->policy.folder)))
-        return fail(EINVAL, "the folder must be an absolute path, without control characters");
     if (call->remote && request->workspace && request->workspace[0] != '/')
         return fail(EINVAL, "the workspace must be an absolute path");
     return 0;

@@ -57,6 +57,9 @@ int method_start(MethodCall *call) {
     int r = call_request_read(call, &start);
     if (r < 0)
         return r;
+    const char *folder = start.request.policy.folder = json_get_string(call->parameters, "folder");
+    if (folder && (*folder != '/' || !text_is_printable(folder)))
+        return fail(EINVAL, "the folder must be an absolute path, without control characters");
     /* Before any path in its properties is opened, from the wrong folder. */
     if (start.request.warm_only && !pool_suits(&start.request))
         return fail(EAGAIN, "no pool serves such a request");
