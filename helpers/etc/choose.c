@@ -132,13 +132,16 @@ static int find_packaged(Choice *choice) {
 /* The copy then depends on them, but not on /etc itself, in which something changes all day. */
 static int make_folders_above(Choice *choice, const char *path) {
     AUTO_FREE char *folder = xstrndup(path, (size_t)(strrchr(path, '/') - path));
-    const char *stamp = json_get_string(choice->folders, folder);
 
-    if (stamp && !streq(folder, "/etc")) {
-        strv_add(choice->stamps, stamp);
+    int r = mkdir_parents(choice->root_fd, folder + 1, 0755);
+    for (; !streq(folder, "/etc"); *strrchr(folder, '/') = 0) {
+        const char *stamp = json_get_string(choice->folders, folder);
+
+        if (stamp)
+            strv_add(choice->stamps, stamp);
         json_object_del(choice->folders, folder);
     }
-    return mkdir_parents(choice->root_fd, folder + 1, 0755);
+    return r;
 }
 
 static bool may_take_unpackaged(const char *path, const char *data, size_t size) {
@@ -149,12 +152,12 @@ static bool may_take_unpackaged(const char *path, const char *data, size_t size)
 }
 
 static int copy_file(Choice *choice, const char *path) {
-    AUTO_FREE char *data = NULL;
+    AUTO_FREE char *data = NULL, *stamp = etc_copy_stamp(path);
     size_t size;
     mode_t mode;
 
     if (is_essential(path))
-        strv_take(choice->stamps, etc_copy_stamp(path));
+        strv_add(choice->stamps, stamp);
     /* The bytes that are judged are the ones that are written. */
     if (!read_public(path, &data, &size, &mode))
         return 0;
@@ -164,6 +167,9 @@ static int copy_file(Choice *choice, const char *path) {
     }
     if (!redact(data, &size))
         return 0;
+    /* Closing a file is how a site takes a secret away from runs. */
+    if (!is_essential(path))
+        strv_add(choice->stamps, stamp);
     int r = make_folders_above(choice, path);
     if (r < 0)
         return r;
