@@ -56,7 +56,7 @@ static char *find_default_store(const Caller *caller, const ResolvedPath *worksp
     return xasprintf("%s/.local/share/pnpm/store", user->pw_dir);
 }
 
-/* An agent may have written it. A folder there must cover nothing else of the run's. */
+/* An agent may have written it. The overlay stage checks what a folder there would cover. */
 static bool is_store_path(const char *path, const char *workspace) {
     if (*path != '/' || strlen(path) > STORE_PATH_MAX || !text_is_printable(path))
         return false;

@@ -67,7 +67,9 @@ static int place(const View *view, const Part *part) {
         return 0;
     if (point < 0 || part->link)
         return point < 0 ? point : 0;
-    return mount_attach(part->mount_fd, point) < 0 ? fail_context(EIO, "%s", part->path) : 0;
+    if (mount_attach(part->mount_fd, point) < 0 && !part->optional)
+        return fail_context(EIO, "%s", part->path);
+    return 0;
 }
 
 /* Outer parts first; of two at one path the later is on top. */

@@ -16,7 +16,7 @@ typedef struct Part {
     char *path;   /* in the view */
     char *link;
     size_t order;
-    bool optional; /* left out if its mount point cannot be made */
+    bool optional; /* left out if it cannot be mounted */
 } Part;
 
 typedef struct View {
