@@ -40,7 +40,7 @@ typedef struct Pump {
     int ended_fd;        /* if it is not 0, the output is over once this is readable */
     unsigned last_reads; /* since then */
     pthread_t thread;
-    bool running, saw_nested_sandbox;
+    bool running, saw_nested_sandbox, saw_tracer;
     bool has_notices; /* they are shown where this output goes */
     ClosedPorts closed_ports;
     _Atomic int error;
@@ -205,6 +205,12 @@ static bool write_filtered(Pump *pump, TerminalFilter *filter, size_t size) {
     return written;
 }
 
+static bool is_tracers_complaint(const void *text, size_t size) {
+    static const char call[] = "ptrace(PTRACE_SE", error[] = "Function not implemented";
+
+    return memmem(text, size, call, strlen(call)) && memmem(text, size, error, strlen(error));
+}
+
 static void *pump_output(void *userdata) {
     static const char *const complaints[] = {"bwrap: ", "unshare: unshare failed", "No usable sandbox!"};
     Pump *pump = userdata;
@@ -221,6 +227,7 @@ static void *pump_output(void *userdata) {
         for (size_t i = 0; i < ELEMENTS(complaints) && size < 4096; i++)
             if (memmem(pump->buffer, size, complaints[i], strlen(complaints[i])))
                 pump->saw_nested_sandbox = true;
+        pump->saw_tracer |= size < 4096 && is_tracers_complaint(pump->buffer, size);
     }
     if (!pump->terminal)
         close(pump->from);
@@ -466,6 +473,7 @@ int relay_run(Relay *relay) {
         tcsetattr(STDIN_FILENO, TCSAFLUSH, &terminal.saved);
 
     relay->saw_nested_sandbox = output.saw_nested_sandbox || errors.saw_nested_sandbox;
+    relay->saw_tracer = output.saw_tracer || errors.saw_tracer;
     relay->sought_port =
         closed_ports_find_on_host(&errors.closed_ports) ?: closed_ports_find_on_host(&output.closed_ports);
     int error = output.error ? output.error : errors.error;

@@ -14,6 +14,7 @@ typedef struct Relay {
 
     json_t *record;          /* how the run ended, unless it was lost */
     bool saw_nested_sandbox; /* the output had such a program's complaint */
+    bool saw_tracer;         /* or strace's */
     unsigned sought_port;    /* the output said that it is closed, and the host has a server there; else 0 */
 } Relay;
 

@@ -217,6 +217,8 @@ static int follow(Message *reply, const Run *begun, bool quiet) {
         report_edited_settings(ended);
     if (relay.saw_nested_sandbox && !begun->nested_sandbox && !quiet)
         report_line("run %s: to let it make a sandbox of its own, set NestedSandbox=yes", begun->name);
+    if (relay.saw_tracer && !quiet)
+        report_line("run %s: to let it use strace, add SystemCallFilter=ptrace", begun->name);
     if (relay.sought_port && !quiet)
         report_line("run %s: its localhost is its own; to reach the host's port %u, add HostPort=%u",
                     begun->name, relay.sought_port, relay.sought_port);

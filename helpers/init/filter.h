@@ -7,4 +7,4 @@
 int filter_verify(bool nested_sandbox);
 
 /* Adds the rules that look at arguments, which SystemCallFilter= cannot express. */
-int filter_extend(void);
+int filter_extend(bool full_ptrace);

@@ -29,6 +29,7 @@
 typedef struct Child {
     pid_t pid;
     unsigned id;
+    bool killed;
 } Child;
 
 typedef struct Init {
@@ -79,7 +80,7 @@ static int set_up(Init *init) {
         return r;
 
     /* While the overlay stage is at work. */
-    r = filter_extend();
+    r = filter_extend(setup.full_ptrace);
     if (r < 0)
         failure_report(SUPERVISOR_FD, false);
     return r;
@@ -176,6 +177,22 @@ static void drop_discard(Init *init, size_t index) {
     memmove(init->discards + index, init->discards + index + 1, (--init->n_discards - index) * sizeof(int));
 }
 
+/* A tracer can keep a command's end from its parent for ever. The supervisor asks again after a grace. */
+static int kill_command(Init *init, pid_t pid) {
+    Child *child = find_child(init, pid);
+
+    if (!child)
+        return 0;
+    kill_tree(pid);
+    if (!child->killed) {
+        child->killed = true;
+        return 0;
+    }
+    const unsigned id = child->id;
+    *child = init->children[--init->n_children];
+    return exited_send(SUPERVISOR_FD, &(Exited){W_EXITCODE(0, SIGKILL), .id = id});
+}
+
 static int hear_message(Init *init, Message *message) {
     KillTree tree = {0};
     SignalAll all = {0};
@@ -185,10 +202,9 @@ static int hear_message(Init *init, Message *message) {
         return ping_send(SUPERVISOR_FD, &(Ping){.reply = true});
     if (message_is(message, &command_schema))
         return hear_command(init, message);
-    if (message_is(message, &kill_tree_schema) && kill_tree_decode(message, &tree) >= 0) {
-        if (find_child(init, (pid_t)tree.pid))
-            kill_tree((pid_t)tree.pid);
-    } else if (message_is(message, &signal_all_schema) && signal_all_decode(message, &all) >= 0)
+    if (message_is(message, &kill_tree_schema) && kill_tree_decode(message, &tree) >= 0)
+        return kill_command(init, (pid_t)tree.pid);
+    if (message_is(message, &signal_all_schema) && signal_all_decode(message, &all) >= 0)
         /* The run's user has no process elsewhere. */
         kill(-1, (int)all.signal);
     else if (discard_decode(message, &discard) >= 0) {

@@ -19,7 +19,8 @@ const Schema supervisor_setup_schema = SCHEMA(
     FIELD(SupervisorSetup, cache_fd, OPTIONAL), FIELD(SupervisorSetup, ssh_fd, OPTIONAL));
 
 const Schema init_setup_schema =
-    SCHEMA(InitSetup, FIELD(InitSetup, nested_sandbox, REQUIRED), FIELD(InitSetup, stage_fd, REQUIRED));
+    SCHEMA(InitSetup, FIELD(InitSetup, nested_sandbox, REQUIRED), FIELD(InitSetup, full_ptrace, REQUIRED),
+           FIELD(InitSetup, stage_fd, REQUIRED));
 
 const Schema stage_setup_schema =
     SCHEMA(StageSetup, FIELD(StageSetup, pooled, REQUIRED), FIELD(StageSetup, keeps_changes, REQUIRED),

@@ -39,7 +39,8 @@ MESSAGE(SupervisorSetup, supervisor_setup)
 
 typedef struct InitSetup {
     bool nested_sandbox;
-    int stage_fd; /* a channel on which it sends InitReady */
+    bool full_ptrace; /* the policy names the call */
+    int stage_fd;     /* a channel on which it sends InitReady */
 } InitSetup;
 MESSAGE(InitSetup, init_setup)
 

@@ -43,7 +43,12 @@ static int connect_unit(Sandbox *sandbox, Unit *unit, const char *stream, int *r
 }
 
 static int set_up_agent(const Launch *launch, Sandbox *sandbox, SupervisorSetup *supervisor) {
-    InitSetup init = {.nested_sandbox = launch->policy->process.nested_sandbox};
+    const ProcessPolicy *process = &launch->policy->process;
+    InitSetup init = {
+        .nested_sandbox = process->nested_sandbox,
+        .full_ptrace = strv_contains(&process->system_calls, "ptrace") ||
+                       strv_contains(&process->system_calls, "@debug"),
+    };
     StageSetup stage = {
         .pooled = launch->request->pooled,
         .keeps_changes = launch_keeps_changes(launch) || launch->run->home,

@@ -58,7 +58,7 @@ def test_job(tool, inside, outside, workspace):
     script, wanted = JOBS[tool]
     # Inside first, since that leaves the folder empty.
     try:
-        printed = inside(script)
+        printed = inside(script, "[Process]\nSystemCallFilter=ptrace\n" if tool == "strace" else "")
     finally:
         assert outside(script, workspace).splitlines()[-1].strip() == wanted, "outside"
     assert printed.splitlines()[-1].strip() == wanted

@@ -69,6 +69,15 @@ def test_writable_base_changes_only_the_runs_own_settings(unitbox, install):
     assert (changed.stdout, seen(unitbox)) == ("2", {"a": "1"})
 
 
+def test_file_or_folder_that_the_site_closes_is_gone_from_the_next_run(unitbox, install):
+    install({"a": "1", "b": "2", "outer/inner/c": "3"})
+    assert len(seen(unitbox)) == 3
+    os.chmod("/etc/demo/a", 0o640)
+    assert list(seen(unitbox)) == ["b", "outer/inner/c"]
+    os.chmod("/etc/demo/outer", 0o750)
+    assert list(seen(unitbox)) == ["b"]
+
+
 def test_failed_command_is_told_which_edited_file_it_lacked(unitbox, install, write_file, policy):
     write_file("/var/lib/dpkg/info/demo.conffiles", "/etc/demo/edited\n/etc/demo/plain\n")
     write_file("/var/lib/dpkg/info/demo.list", "/.\n/usr/bin\n/usr/bin/grep\n")
@@ -155,7 +164,8 @@ def test_chromiums_complaint_names_the_line(unitbox):
 
 
 def test_own_processes_can_be_traced_but_not_init_nor_past_the_filter(unitbox):
-    result = unitbox("run", "sh", "-c", """
+    line, = re.findall(r"add (SystemCallFilter=\S+)", unitbox("run", "strace", "true").stderr)
+    result = unitbox("run", "-p", line, "sh", "-c", """
         strace -qq -e trace=write echo traced
         strace -p $PPID
         strace -qq -e trace=reboot python3 -c 'import ctypes; ctypes.CDLL(None).syscall(169, 0, 0, 0, 0)'""")
@@ -179,6 +189,7 @@ def test_tracer_cannot_swap_a_call_for_a_refused_one_or_suspend_the_filter(unitb
             os._exit(ctypes.get_errno())
         os.wait()
         print(ptrace(0x4200, child, 0, 1 << 21))  # PTRACE_O_SUSPEND_SECCOMP
+        print(*(ptrace(call, child, 0, option) for option in (0x41, 1) for call in (0x4200, 21)))  # TRACEEXIT
         number = ctypes.c_long()
         while number.value != 110:
             ptrace(24, child, 0, 0)
@@ -187,7 +198,25 @@ def test_tracer_cannot_swap_a_call_for_a_refused_one_or_suspend_the_filter(unitb
         ptrace(6, child, 15 * 8, 169)  # getppid() becomes reboot(), to which the kernel would say EPERM
         ptrace(17, child, 0, 0)
         print(errno.errorcode[os.WEXITSTATUS(os.wait()[1])])
-    """).stdout == "-1\nENOSYS\n"
+    """).stdout == "-1\n-1 -1 0 0\nENOSYS\n"
+
+
+@pytest.mark.once
+def test_tracer_cannot_hold_up_a_time_out(unitbox, run_name):
+    start_sandbox(unitbox, run_name)
+    result = unitbox("exec", "--timeout", "1s", run_name, "python3", "-uc", """if True:
+        import ctypes, os, time
+        libc, command = ctypes.CDLL(None), os.getpid()
+        libc.prctl(0x59616d61, ctypes.c_long(-1))  # PR_SET_PTRACER_ANY
+        libc.prctl(36, 0)  # PR_SET_CHILD_SUBREAPER, so that the tracer is not killed too
+        if os.fork() == 0:
+            os.setsid()
+            if os.fork() > 0:
+                os._exit(0)
+            print(libc.syscall(101, *map(ctypes.c_long, (0x4206, command, 0, 0))))
+        time.sleep(100)""")
+    assert result.status == 124 and result.stdout in ("0\n", "")
+    assert unitbox("stop", run_name).status == 0
 
 
 def test_command_that_asks_init_to_trace_it_goes_on(unitbox):
@@ -206,10 +235,10 @@ def test_program_built_with_asan(unitbox, folder):
 
 
 def test_pnpm_gets_an_empty_store_at_the_hosts_path(unitbox, workspace, folder):
-    def store(noted=None):
+    def store(noted=None, *options):
         if noted:
             (workspace / "node_modules/.modules.yaml").write_text(noted)
-        result = unitbox("run", "--workspace", workspace, "--changes=discard", "sh", "-ec", """
+        result = unitbox("run", "--workspace", workspace, "--changes=discard", *options, "sh", "-ec", """
             echo $npm_config_store_dir; cd "${npm_config_store_dir:-/none}"; ls; touch a; echo ok""")
         return result.stdout.split()
 
@@ -222,5 +251,9 @@ def test_pnpm_gets_an_empty_store_at_the_hosts_path(unitbox, workspace, folder):
     as_json = json.dumps({"storeDir": "/a b/.pnpm-store/v10", "z": 1}, indent=2)
     assert store(as_json) == ["/a", "b/.pnpm-store", "ok"]
     assert store("storeDir: /usr/bin/v10\n") == store("storeDir: /usr/../store/v10\n") == []
-    assert store("storeDir: /usr/store/v10\n") == ["/usr/store"]
+    for taken in "/usr/store", "/usr/lib/git-core/git-credential-store":
+        assert store(f"storeDir: {taken}/v10\n") == [taken]
+    (folder / "a.store").touch()
+    assert store(f"storeDir: {folder}/a.store/v10\n", f"-pReadOnly={folder}") == [f"{folder}/a.store"]
+    assert store(f"storeDir: {folder}/store/v10\n", f"-pReadOnly={folder}/store")[1:] == ["v10"]
     assert os.listdir(folder / "store") == ["v10"]
