@@ -83,12 +83,12 @@ class Side:
         self.shell.stdin.flush()
         return self.shell.stdout.readline()
 
-    def requests(self, options):
+    def requests(self, options, count=REQUESTS):
         """Requests a second, and the proxy's CPU microseconds for each."""
         before = self.cpu()
-        said = self.ask(f'h2load -n {REQUESTS} -H "Authorization: Bearer $KEY" {options}')
-        assert f"status codes: {REQUESTS} 2xx" in said, said
-        return float(re.search(r"([\d.]+) req/s", said)[1]), (self.cpu() - before) * 1e6 / REQUESTS
+        said = self.ask(f'h2load -n {count} -H "Authorization: Bearer $KEY" {options}')
+        assert f"status codes: {count} 2xx" in said, said
+        return float(re.search(r"([\d.]+) req/s", said)[1]), (self.cpu() - before) * 1e6 / count
 
     def download(self, options):
         """MiB a second, and the proxy's CPU milliseconds for a GiB."""
