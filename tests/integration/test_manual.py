@@ -76,7 +76,7 @@ def test_every_verb_and_option_is_offered():
 
 def test_man_pages_render_and_hold_all_that_their_sources_do(write_file):
     write_file("/etc/manpath.config", "MANDATORY_MANPATH /usr/share/man\n")
-    pages = re.findall(r"'(\w+\.md)': \['(.*?)'", Path("/src/man/meson.build").read_text())
+    pages = re.findall(r"'([\w-]+\.md)': \['(.*?)'", Path("/src/man/meson.build").read_text())
     assert len(pages) >= 5
     for source, page in pages:
         shown = "".join(output("man", page, env=os.environ | {"MANWIDTH": "80"}).split())
