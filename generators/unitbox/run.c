@@ -167,6 +167,11 @@ static int start(const Call *call, RunOptions *options, Message *ret) {
     parameters_put_streams(parameters, options->pty, options->pipe, options->detach);
     if (geteuid() == 0 && start_warm_as_root(parameters, options, workspace, ret))
         return 0;
+    r = api_call(connect_to_broker(), "Start", parameters, api_keep_reply, ret);
+    if (r != -EPROTO)
+        return r;
+    /* In the middle of an upgrade the broker is older, and a run can do without this. */
+    json_object_del(parameters, "refusals");
     return api_call(connect_to_broker(), "Start", parameters, api_keep_reply, ret);
 }
 

@@ -64,12 +64,18 @@ def test_purge_leaves_nothing(deb, agent):
                 if Path(path).exists()]
 
 
-def test_purge_keeps_homes(deb, unitbox):
+def test_purge_keeps_homes_and_secrets(deb, unitbox):
     run = "run", "-pHome=persistent"
     assert unitbox(*run, "sh", "-c", "echo said >talk").status == 0
     assert "persistent homes" in dpkg("--purge", "unitbox")
     dpkg("--install", deb)
     assert unitbox(*run, "cat", "talk").stdout == "said\n"
+
+    assert unitbox("home", "clear", "--all").status == 0
+    assert unitbox("secret", "set", "mine", input="value").status == 0
+    assert "own secrets" in dpkg("--purge", "unitbox")
+    dpkg("--install", deb)
+    assert "mine" in unitbox("secret", "list").stdout
 
 
 def test_purge_keeps_changes_even_of_a_live_run(deb, unitbox, workspace):
