@@ -101,7 +101,7 @@ int save_rule(const Run *run, const char *credential, const char *key, const cha
         return r;
 
     bool is_new = !policy_is_own_name(geteuid(), name);
-    AUTO_CLOSE int fd = open(path, O_RDWR | O_APPEND | O_CLOEXEC | (is_new ? O_CREAT | O_EXCL : 0), 0644);
+    AUTO_CLOSE int fd = open(path, O_RDWR | O_APPEND | O_CLOEXEC | (is_new ? O_CREAT | O_EXCL : 0), 0600);
     if (fd < 0)
         return fail(errno, "cannot open %s: %m", path);
     r = try_addition(fd, path, &(PolicySource){.policy = name, .tenant = run->tenant}, is_new,

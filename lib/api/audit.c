@@ -76,9 +76,19 @@ static int narrow_to_run(Search *search) {
     return r > 0 ? audit_match(search->journal, "EVENT", "exit") : r;
 }
 
+static int narrow_to_selection(Search *search) {
+    const json_t *given = search->call->parameters;
+    const char *policy = json_get_string(given, "policy");
+
+    int r = selection_narrow(&search->selection, NULL, search->journal);
+    /* While it follows, another user may start an own policy of that name. */
+    if (r < 0 || !policy || strchr(policy, '*') || json_get_boolean(given, "follow"))
+        return r;
+    return audit_match_policy(search->journal, policy);
+}
+
 static int narrow(Search *search) {
-    int r = search->invocation ? narrow_to_run(search)
-                               : selection_narrow(&search->selection, NULL, search->journal);
+    int r = search->invocation ? narrow_to_run(search) : narrow_to_selection(search);
     if (r < 0)
         return r;
     if (!search->invocation)

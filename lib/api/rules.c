@@ -16,13 +16,13 @@
 #define RULE_SIZE_MAX (2 * KIB)
 
 /* By the policy as the run got it, whatever its file says by now. */
-static int check_operator(const Caller *caller, const Run *run, const char *credential) {
+static int check_operator(const Caller *caller, const Run *run, const char *credential, const char *rule) {
     CLEANUP(policy_freep) Policy *policy = NULL;
 
     int r = live_read_policy(run->invocation, &policy);
     if (r < 0)
         return r;
-    return access_check_operator(caller, policy, credential);
+    return access_check_operator(caller, policy, credential, rule);
 }
 
 static int announce(const MethodCall *call, Audit *audit, const char *key, const char *given, bool failed) {
@@ -88,7 +88,7 @@ static int add_rule(MethodCall *call, const char *key) {
         return r;
     if (run_has_ended(run))
         return fail(ESRCH, "run %s has ended", run->name);
-    if (call->caller->uid != 0 && (r = check_operator(call->caller, run, credential)) < 0)
+    if (call->caller->uid != 0 && (r = check_operator(call->caller, run, credential, rule)) < 0)
         return r;
     return change(call, run, key);
 }

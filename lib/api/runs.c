@@ -1,4 +1,5 @@
 #include "api/methods.h"
+#include "audit/reader.h"
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/text.h"
@@ -29,14 +30,6 @@ json_t *run_show(const Run *run) {
     return shown;
 }
 
-/* A policy's name also covers the own policies of that name, NAME@UID, so that stopping its runs misses none.
- */
-static bool has_policy(const Run *run, const char *policy) {
-    const char *rest = text_after(run->policy, policy);
-
-    return rest && (!*rest || *rest == '@');
-}
-
 /* With "policy_state", which takes loading the policy. That may be slow, so stopping runs does without. */
 static json_t *show_fully(const Run *run) {
     const char *state = run_has_ended(run) ? NULL : reload_policy_state(run);
@@ -52,7 +45,8 @@ static bool is_selected(const MethodCall *call, const Run *run) {
                *tenant = json_get_string(call->parameters, "tenant");
 
     return (call->caller->uid == 0 || run->caller.uid == call->caller->uid) &&
-           (!policy || has_policy(run, policy)) && (!tenant || streq(tenant, run->tenant ?: ""));
+           (!policy || audit_policy_covers(policy, run->policy)) &&
+           (!tenant || streq(tenant, run->tenant ?: ""));
 }
 
 /* A selection that can match no run is a mistake, such as a shell's variable that is not set. */

@@ -32,7 +32,7 @@ int method_caches(MethodCall *call) {
     AUTO_JSON json_t *caches = NULL, *found = must(json_array());
     bool clear = json_get_boolean(call->parameters, "clear");
 
-    int r = cache_list(&caches);
+    int r = cache_list(NULL, &caches);
     for (size_t i = 0; r >= 0 && i < json_array_size(caches); i++) {
         json_t *cache = json_array_get(caches, i);
 

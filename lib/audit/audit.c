@@ -45,6 +45,7 @@ static const struct {
     [AUDIT_USAGE] = {"usage", "2ffe065c3f3b46489fb9e37325950ccd", LOG_INFO},
     [AUDIT_EXEC] = {"exec", "3f1d7a52c0b94e8d9a6e41f07b25c8d3", LOG_INFO},
     [AUDIT_ACCESS] = {"access", "b84c09e6d27a4f31a5c3e90f6d18724b", LOG_INFO},
+    [AUDIT_SECRET] = {"secret", "91c5e07b3ad84f26b0e47d18c62f5a93", LOG_NOTICE},
 };
 
 static const struct sockaddr_un journal = {AF_UNIX, "/run/systemd/journal/socket"};

@@ -37,6 +37,7 @@ typedef enum AuditEvent {
     AUDIT_USAGE,
     AUDIT_EXEC,
     AUDIT_ACCESS,
+    AUDIT_SECRET,
 } AuditEvent;
 
 /* Becomes UNITBOX_<name>=<value>; left out if the value is NULL. A list ends with a NULL name. */

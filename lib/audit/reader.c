@@ -3,8 +3,11 @@
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/quantity.h"
+#include "base/strv.h"
 #include "base/text.h"
 #include "base/user.h"
+
+#define POLICY_NAMES_MAX 256
 
 int audit_open_journal(const char *directory, sd_journal **ret) {
     int r = directory ? sd_journal_open_directory(ret, directory, 0)
@@ -23,6 +26,38 @@ int audit_match(sd_journal *journal, const char *name, const char *value) {
     return r < 0 ? fail(r, "cannot search the journal: %m") : 0;
 }
 
+bool audit_policy_covers(const char *name, const char *recorded) {
+    const char *rest = text_after(recorded, name);
+
+    return rest && (!*rest || *rest == '@');
+}
+
+int audit_match_policy(sd_journal *journal, const char *name) {
+    CLEANUP(strv_clear) Strv names = {0};
+    const void *data;
+    size_t size;
+
+    int r = sd_journal_query_unique(journal, "UNITBOX_POLICY");
+    if (r < 0)
+        return fail(r, "cannot search the journal: %m");
+    strv_add(&names, name);
+    while ((r = sd_journal_enumerate_available_unique(journal, &data, &size)) > 0) {
+        AUTO_FREE char *field = xstrndup(data, size);
+        const char *recorded = text_after(field, "UNITBOX_POLICY=");
+
+        if (recorded && audit_policy_covers(name, recorded))
+            strv_add(&names, recorded);
+        /* Any user can make names up. Not to narrow is only slower. */
+        if (names.count > POLICY_NAMES_MAX)
+            return 0;
+    }
+    if (r < 0)
+        return fail(r, "cannot search the journal: %m");
+    for (size_t i = 0; r >= 0 && i < names.count; i++)
+        r = audit_match(journal, "POLICY", names.items[i]);
+    return r;
+}
+
 static bool is_unit_of(const char *unit, const char *prefix, const char *run) {
     const char *name = text_after(unit, prefix), *suffix = name ? text_after(name, run) : NULL;
     return suffix && streq(suffix, ".service");
@@ -39,8 +74,8 @@ bool audit_is_genuine(const char *uid, const char *unit, const char *run, const 
         return false;
 
     /* A helper speaks for itself, never for the root stages. */
-    static const char *const events[] = {"start",         "exit", "changes", "apply",
-                                         "policy-change", "exec", "access",  "answer"};
+    static const char *const events[] = {"start", "exit",   "changes", "apply", "policy-change",
+                                         "exec",  "access", "answer",  "secret"};
     for (size_t i = 0; i < ELEMENTS(events); i++)
         if (streq(event, events[i]))
             return false;

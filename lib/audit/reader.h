@@ -14,6 +14,11 @@ int audit_open_journal(const char *directory, sd_journal **ret);
 /* Narrows to entries with UNITBOX_<name>=<value>. Values of one name are alternatives. */
 int audit_match(sd_journal *journal, const char *name, const char *value);
 
+/* A policy's name also covers the own policies of that name, which are recorded as NAME@UID. */
+bool audit_policy_covers(const char *name, const char *recorded);
+/* Narrows to the entries that it covers, under those names that the journal has by now. */
+int audit_match_policy(sd_journal *journal, const char *name);
+
 /* `uid` and `unit` are the entry's _UID and _SYSTEMD_UNIT, which journald sets and no sender can. Each of the
  * four may be NULL. */
 bool audit_is_genuine(const char *uid, const char *unit, const char *run, const char *event);

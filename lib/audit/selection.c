@@ -18,6 +18,14 @@ static SelectionTerm *add_term(Selection *selection, const char *field) {
     return &selection->terms[selection->n_terms++];
 }
 
+/* With the own policies of that name. */
+static void add_policy(Selection *selection, const char *name) {
+    SelectionTerm *term = add_term(selection, "UNITBOX_POLICY");
+
+    strv_add(&term->values, name);
+    strv_take(&term->values, xasprintf("%s@*", name));
+}
+
 static int add_hosts(Selection *selection, const json_t *hosts) {
     SelectionTerm *term = json_array_size(hosts) > 0 ? add_term(selection, "UNITBOX_HOST") : NULL;
     json_t *given;
@@ -106,7 +114,7 @@ int selection_parse(const json_t *parameters, Selection *ret) {
     if (json_array_size(hosts) + json_array_size(paths) + json_array_size(matches) > VALUES_MAX)
         return fail(E2BIG, "a selection may have %d hosts, paths and matches", VALUES_MAX);
     if (json_get_string(parameters, "policy"))
-        strv_add(&add_term(ret, "UNITBOX_POLICY")->values, json_get_string(parameters, "policy"));
+        add_policy(ret, json_get_string(parameters, "policy"));
     if (json_get_string(parameters, "tenant"))
         strv_add(&add_term(ret, "UNITBOX_TENANT")->values, json_get_string(parameters, "tenant"));
     if (json_get_boolean(parameters, "refusals"))

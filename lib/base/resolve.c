@@ -333,7 +333,10 @@ int resolved_path_check_reachable(const ResolvedPath *resolved) {
 }
 
 int resolved_path_open(const ResolvedPath *resolved) {
-    int fd = open(fd_path(resolved->fd).text, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+    /* A file's owner can take a lease on it, for which each open would wait 45 s. */
+    const int no_wait = S_ISREG(resolved->st.st_mode) && resolved->st.st_uid != 0 ? O_NONBLOCK : 0;
+
+    int fd = open(fd_path(resolved->fd).text, O_RDONLY | O_NOCTTY | O_CLOEXEC | no_wait);
     return fd < 0 ? fail(errno, "cannot open %s: %m", resolved->path) : fd;
 }
 

@@ -45,31 +45,35 @@ int cache_clear(const char *key) {
     return generations_clear(&generations);
 }
 
-static int describe_cache(const char *key, json_t *caches) {
+static int describe_cache(const char *key, const char *caller, json_t *caches) {
     static const char *const parts[] = {"name", "policy", "caller", "tenant"};
     AUTO_FREE char *copy = xstrdup(key), *path = xasprintf(CACHES_DIR "/%s", key);
+    AUTO_JSON json_t *names = must(json_object());
     json_t *cache;
     char *rest = copy;
 
+    json_put_string(names, "key", key);
+    for (size_t i = 0; i < ELEMENTS(parts); i++) {
+        const char *part = strsep(&rest, ":") ?: "-";
+        json_put_string(names, parts[i], streq(part, "-") ? NULL : streq(part, "+") ? "(shared)" : part);
+    }
+    if (caller && !streq(caller, json_get_string(names, "caller") ?: ""))
+        return 0;
     int r = generations_describe(path, &cache);
     if (r < 0)
         return r == -ENOENT ? 0 : r;
-    json_put_string(cache, "key", key);
-    for (size_t i = 0; i < ELEMENTS(parts); i++) {
-        const char *part = strsep(&rest, ":") ?: "-";
-        json_put_string(cache, parts[i], streq(part, "-") ? NULL : streq(part, "+") ? "(shared)" : part);
-    }
+    json_object_update(cache, names);
     json_array_append_new(caches, cache);
     return 0;
 }
 
-int cache_list(json_t **ret) {
+int cache_list(const char *caller, json_t **ret) {
     AUTO_JSON json_t *caches = must(json_array());
     CLEANUP(strv_clear) Strv keys = {0};
 
     int r = tree_list_path(CACHES_DIR, &keys);
     for (size_t i = 0; r >= 0 && i < keys.count; i++)
-        r = describe_cache(keys.items[i], caches);
+        r = describe_cache(keys.items[i], caller, caches);
     if (r >= 0)
         *ret = TAKE(caches);
     return r;

@@ -23,8 +23,9 @@ int cache_tidy(const char *key, bool prepare);
 
 int cache_clear(const char *key);
 
-/* An array of {"key", "name", "policy", "caller", "tenant", "files", "bytes", "written"}. */
-int cache_list(json_t **ret);
+/* An array of {"key", "name", "policy", "caller", "tenant", "files", "bytes", "written"}. `caller` is a
+ * user's number, or NULL for all caches. */
+int cache_list(const char *caller, json_t **ret);
 
 typedef struct CachePublication {
     const CachePolicy *cache;

@@ -9,6 +9,7 @@
 #include "launch/allowance.h"
 #include "policy/own.h"
 #include "policy/syntax.h"
+#include "rules/secret-mark.h"
 
 #define GROUP "unitbox"
 #define WITH_OWN_POLICIES "with OwnPolicies=yes in " BROKER_CONF
@@ -76,16 +77,36 @@ static int check_tighter(const Policy *base, const Policy *policy) {
         return fail(EPERM, "-p %s=: only root may go beyond the policy's limit", raised);
     if (base->filesystem.changes == CHANGES_DISCARD && policy->filesystem.changes != CHANGES_DISCARD)
         return fail(EPERM, "policy %s discards changes, and only root may override that", base->name);
+    return policy_check_marks(policy, base);
+}
+
+static int load_granted(const PolicySource *source, const Caller *caller, Policy **ret);
+
+/* One of the site's may have replaced a part of a shipped policy. And a name that led to an own file a moment
+ * ago leads to the site's once its owner has removed that. */
+static int check_granted(const Strv *names, const char *tenant, const Caller *caller) {
+    STRV_FOREACH (name, names) {
+        CLEANUP(policy_freep) Policy *policy = NULL;
+
+        int r = load_granted(&(PolicySource){name, .tenant = tenant}, caller, &policy);
+        if (r < 0)
+            return r;
+    }
     return 0;
 }
 
 static int load_own(const PolicySource *given, const Caller *caller, Policy **ret) {
     CLEANUP(policy_freep) Policy *policy = NULL;
+    CLEANUP(strv_clear) Strv granted = {0};
     PolicySource source = *given;
 
     source.owner = caller;
     source.uses_own_secrets = true;
+    source.ret_granted = &granted;
     int r = policy_load(&source, &policy);
+    if (r < 0)
+        return r;
+    r = check_granted(&granted, source.tenant, caller);
     if (r < 0)
         return r;
 
@@ -99,6 +120,7 @@ static int load_own(const PolicySource *given, const Caller *caller, Policy **re
 /* The installed policy as it is. One of the site's must name the caller. */
 static int load_granted(const PolicySource *source, const Caller *caller, Policy **ret) {
     CLEANUP(policy_freep) Policy *policy = NULL;
+    CLEANUP(strv_clear) Strv granted = {0};
     const char *name = source->policy;
     PolicySource plain = *source;
     bool is_shipped = source->uses_own_secrets;
@@ -106,11 +128,15 @@ static int load_granted(const PolicySource *source, const Caller *caller, Policy
     /* Why a policy does not load would quote from files that the caller may have no right to read. */
     plain.properties = (Strv){0};
     plain.values = (Strv){0};
+    plain.ret_granted = is_shipped ? &granted : NULL;
     if (policy_load(&plain, &policy) < 0)
         return fail(EPERM, "policy %s is missing or does not load; `unitbox check %s` says why", name, name);
     if (!is_shipped && !access_names_caller(&policy->allow_users, &policy->allow_groups, caller))
         return fail(EPERM, "policy %s does not name user %u in AllowUsers= or AllowGroups=", name,
                     caller->uid);
+    int r = check_granted(&granted, source->tenant, caller);
+    if (r < 0)
+        return r;
     *ret = TAKE(policy);
     return 0;
 }
@@ -260,7 +286,8 @@ int access_load_to_inspect(const PolicySource *source, Policy **ret, char **ret_
     return r;
 }
 
-int access_check_operator(const Caller *caller, const Policy *policy, const char *credential_name) {
+int access_check_operator(const Caller *caller, const Policy *policy, const char *credential_name,
+                          const char *rule) {
     const Credential *credential = credential_name ? policy_find_credential(policy, credential_name) : NULL;
 
     if (access_names_caller(&policy->operator_users, &policy->operator_groups, caller))
@@ -273,6 +300,9 @@ int access_check_operator(const Caller *caller, const Policy *policy, const char
         if (credential && !credential_is_callers(credential))
             return fail(EPERM, "[Credential %s] is the site's, and only root may add a rule to it",
                         credential_name);
+        /* A live run's policy no longer tells which lines were the site's. */
+        if (strstr(rule, SECRET_MARK) && policy_is_watched(policy))
+            return fail(EPERM, MARK_REFUSAL "; try it in the policy's file, for a new run");
         return 0;
     }
     return fail(EPERM, "policy %s does not name user %u in OperatorUsers= or OperatorGroups=", policy->name,

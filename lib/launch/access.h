@@ -26,7 +26,8 @@ int access_load_as_self(const PolicySource *source, Policy **ret);
 int access_load_to_inspect(const PolicySource *source, Policy **ret, char **ret_refusal);
 
 /* Whether the caller may add a rule to its live run under that policy. `credential_name` may be NULL. */
-int access_check_operator(const Caller *caller, const Policy *policy, const char *credential_name);
+int access_check_operator(const Caller *caller, const Policy *policy, const char *credential_name,
+                          const char *rule);
 
 /* Resolves the folder with the caller's rights. Unless that is root, it must own it. */
 int access_open_workspace(const Caller *caller, const char *path, ResolvedPath *ret);

@@ -10,6 +10,7 @@
 #include "base/quantity.h"
 #include "base/resolve.h"
 #include "base/text.h"
+#include "cache/cache.h"
 #include "cache/home.h"
 #include "changes/kept.h"
 #include "launch/access.h"
@@ -318,9 +319,10 @@ int allowance_claim(const Caller *caller, const char *tenant, bool keeps_changes
     return 0;
 }
 
-int allowance_check_homes(const Caller *caller) {
+static int check_stored(const Caller *caller, int (*list)(const char *caller, json_t **ret), const char *what,
+                        const char *verb) {
     CLEANUP(broker_config_clear) BrokerConfig config = {caller->uid, .all.kept_max = KEPT_MAX_DEFAULT};
-    AUTO_JSON json_t *homes = NULL;
+    AUTO_JSON json_t *stores = NULL;
     uint64_t bytes = 0;
 
     if (caller->uid == 0)
@@ -328,15 +330,23 @@ int allowance_check_homes(const Caller *caller) {
     int r = read_config(&config);
     if (r < 0)
         return r;
-    r = home_list(format_number(caller->uid).text, &homes);
+    r = list(format_number(caller->uid).text, &stores);
     if (r < 0)
         return r;
-    for (size_t i = 0; i < json_array_size(homes); i++)
-        bytes += MAX(json_get_number(json_array_get(homes, i), "bytes"), MIB);
+    for (size_t i = 0; i < json_array_size(stores); i++)
+        bytes += MAX(json_get_number(json_array_get(stores, i), "bytes"), MIB);
     if (bytes >= (config.own.kept_max ?: config.all.kept_max))
         return fail(EDQUOT,
-                    "user %u has %s in persistent homes, which reaches its KeptMax= in " BROKER_CONF
-                    "; see unitbox home list, and clear some",
-                    caller->uid, format_size(bytes).text);
+                    "user %u has %s in %s, which reaches its KeptMax= in " BROKER_CONF
+                    "; see unitbox %s list, and clear some",
+                    caller->uid, format_size(bytes).text, what, verb);
     return 0;
+}
+
+int allowance_check_homes(const Caller *caller) {
+    return check_stored(caller, home_list, "persistent homes", "home");
+}
+
+int allowance_check_caches(const Caller *caller) {
+    return check_stored(caller, cache_list, "caches", "cache");
 }

@@ -24,3 +24,5 @@ int allowance_claim(const Caller *caller, const char *tenant, bool keeps_changes
 
 /* A caller can have a home for any number of workspaces and tenants, so HomeMax= alone bounds nothing. */
 int allowance_check_homes(const Caller *caller);
+/* Likewise, since it can have a cache for any number of names and tenants. */
+int allowance_check_caches(const Caller *caller);

@@ -99,6 +99,16 @@ static int check_home(const Launch *launch) {
     return allowance_check_homes(launch->request->caller);
 }
 
+/* Only for shipped and own policies. In any other, the site has chosen the callers and the caches. */
+static int check_caches(const Launch *launch) {
+    const CacheList *caches = &launch->policy->caches;
+
+    for (size_t i = 0; launch->policy->site && i < caches->count; i++)
+        if (caches->items[i].writable)
+            return allowance_check_caches(launch->request->caller);
+    return 0;
+}
+
 int launch_start(Launch *launch) {
     AUTO_CLOSE int allowance_fd = -1;
 
@@ -109,6 +119,9 @@ int launch_start(Launch *launch) {
     if (r < 0)
         return r;
     r = launch->run->home ? check_home(launch) : 0;
+    if (r < 0)
+        return r;
+    r = check_caches(launch);
     if (r < 0)
         return r;
     r = claim_allowance(launch, &allowance_fd);

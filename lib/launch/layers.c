@@ -80,14 +80,27 @@ static char *identify_policy(const Launch *launch) {
         return xstrdup(given);
 
     AUTO_FREE char *whole = folder && *given != '/' ? xasprintf("%s/%s", folder, given) : xstrdup(given);
-    AUTO_FREE char *path = realpath(whole, NULL),
-                   *installed = xasprintf(SITE_DIR "/policies/%s.policy", name);
+    AUTO_FREE char *installed = xasprintf(SITE_DIR "/policies/%s.policy", name);
+    caller_enter(launch->request->caller);
+    AUTO_FREE char *path = realpath(whole, NULL);
+    caller_leave(launch->request->caller);
     if (path && streq(path, installed) && name_is_valid(name))
         return xstrdup(name);
 
     /* One that came through a pipe has no path. */
     AUTO_FREE char *hash = path ? sha256_hex(path, strlen(path)) : xstrdup(launch->run->policy_hash);
     return xasprintf("%s@%.16s", name_is_valid(name) ? name : "file", hash);
+}
+
+/* An own policy may have any name, also that of a policy which its caller may not run. So it shares nothing
+ * with the callers of that name, unless that is a shipped one. */
+static char *make_cache_key(const Launch *launch, const CachePolicy *cache, const char *policy) {
+    CachePolicy keyed = *cache;
+
+    if (launch->policy->owner && (cache->share & SHARE_CALLERS) && !(cache->share & SHARE_POLICIES) &&
+        !policy_is_shipped(policy))
+        keyed.share &= ~(unsigned)SHARE_CALLERS;
+    return cache_key(&keyed, policy, launch->request->caller->uid, launch->policy->tenant);
 }
 
 static int prepare_caches(Launch *launch) {
@@ -99,7 +112,7 @@ static int prepare_caches(Launch *launch) {
 
     AUTO_FREE char *policy = identify_policy(launch);
     for (const CachePolicy *cache = caches->items; cache < caches->items + caches->count; cache++) {
-        AUTO_FREE char *key = cache_key(cache, policy, launch->request->caller->uid, launch->policy->tenant);
+        AUTO_FREE char *key = make_cache_key(launch, cache, policy);
         AUTO_FREE char *path = cache_mount_path(cache);
 
         if (workspace && (path_is_within(path, workspace) || path_is_within(workspace, path)))

@@ -3,10 +3,12 @@
 #include <pwd.h>
 #include <sys/stat.h>
 
+#include "audit/audit.h"
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/lock.h"
+#include "base/quantity.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "config.h"
@@ -171,6 +173,19 @@ static int replace(const Place *place, const char *data, size_t size) {
     return r;
 }
 
+/* Before the change, so that none is made without an entry. */
+static int announce(const Caller *caller, const char *name, const char *result) {
+    CLEANUP(audit_freep) Audit *audit = NULL;
+    const Formatted by = format_number(caller->uid);
+
+    int r = audit_new(&(AuditSubject){0}, "secret", &audit);
+    if (r < 0)
+        return r;
+    return audit_emit(audit, AUDIT_SECRET,
+                      AUDIT_FIELDS({"SECRET", name}, {"CALLER", by.text}, {"RESULT", result}),
+                      "User %s has %s its secret %s", by.text, result, name);
+}
+
 int user_secret_set(const Caller *caller, const char *name, const char *text) {
     CLEANUP(place_clear) Place place = {0};
     AUTO_FREE char *encrypted = NULL;
@@ -188,6 +203,9 @@ int user_secret_set(const Caller *caller, const char *name, const char *text) {
     r = check_room(&place);
     if (r < 0)
         return r;
+    r = announce(caller, name, "set");
+    if (r < 0)
+        return r;
     return replace(&place, encrypted, size);
 }
 
@@ -197,13 +215,16 @@ int user_secret_remove(const Caller *caller, const char *name) {
     int r = place_find(caller, name, &place);
     if (r < 0)
         return r;
+    if (access(place.path, F_OK) < 0 && errno == ENOENT)
+        return fail(ENOENT, "you have no secret '%s'; see unitbox secret list", name);
+    r = announce(caller, name, "removed");
+    if (r < 0)
+        return r;
     if (unlink(place.refresh_path) < 0 && errno != ENOENT)
         return fail(errno, "cannot remove %s: %m", place.refresh_path);
-    if (unlink(place.path) == 0)
-        return file_sync(place.folder);
-    if (errno == ENOENT)
-        return fail(ENOENT, "you have no secret '%s'; see unitbox secret list", name);
-    return fail(errno, "cannot remove %s: %m", place.path);
+    if (unlink(place.path) < 0)
+        return fail(errno, "cannot remove %s: %m", place.path);
+    return file_sync(place.folder);
 }
 
 int user_secret_open(const Caller *caller, const char *name) {

@@ -81,8 +81,10 @@ static int check_outside_workspace(const Loader *loader, const char *path) {
     return 0;
 }
 
-/* A caller's name means its own file first. Within that file, it means the installed one. */
-static int load_reference(Loader *loader, const char *reference, const char *folder, bool is_top) {
+/* A caller's name means its own file first. Within that file, it means the installed one. `include` is NULL
+ * for the policy itself. */
+static int load_reference(Loader *loader, const char *reference, const Setting *include) {
+    const char *folder = include ? include->folder : loader->source->folder;
     const char *outer_name = loader->own_name;
     Author outer_author = loader->author;
     uid_t owner = loader->policy->owner;
@@ -100,8 +102,11 @@ static int load_reference(Loader *loader, const char *reference, const char *fol
         if (r < 0)
             return r;
         if (loader->author == AUTHOR_CALLER && !names_a_file(reference) &&
-            (is_top || is_shipped(loader, path)))
+            (!include || is_shipped(loader, path)))
             loader->author = AUTHOR_GRANTED;
+        if (loader->source->ret_granted && loader->author == AUTHOR_GRANTED && !is_shipped(loader, path) &&
+            (!include || is_shipped(loader, include->origin)))
+            strv_add(loader->source->ret_granted, reference);
     }
 
     int r = load_file(loader, path);
@@ -117,7 +122,7 @@ static int include(Loader *loader, const Setting *setting) {
     if (r >= 0 && references.count == 0)
         r = fail(EINVAL, "name a policy; what was included cannot be cleared");
     for (size_t i = 0; r >= 0 && i < references.count; i++)
-        r = load_reference(loader, references.items[i], setting->folder, false);
+        r = load_reference(loader, references.items[i], setting);
     return r < 0 ? fail_context(r, "%s: Include=", setting->origin) : 0;
 }
 
@@ -280,7 +285,7 @@ static int load_callers_part(Loader *loader, const PolicySource *source) {
     loader->fixed = loader->policy->is_fixed = true;
     loader->author = AUTHOR_CALLER;
 
-    int r = load_reference(loader, source->policy, source->folder, true);
+    int r = load_reference(loader, source->policy, NULL);
     if (r < 0)
         return r;
     return load_properties(loader);

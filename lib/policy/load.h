@@ -17,6 +17,9 @@ typedef struct PolicySource {
     bool uses_own_secrets; /* Secret=NAME in a shipped file stands for user:NAME, and the site lends none */
     const Caller *owner;   /* load it as that user's own policy; see policy/own.h */
     const char *workspace; /* an own policy is not found by its name if it lies there; may be NULL */
+    /* Gets the names of the site's policies whose lines were taken as granted. The caller must be one that
+     * they name. May be NULL. */
+    Strv *ret_granted;
 } PolicySource;
 
 /* Reads the site's defaults, the policy with all it includes, and the properties, then verifies the whole. */

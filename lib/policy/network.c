@@ -465,6 +465,10 @@ static int verify(Policy *policy) {
     if (r < 0)
         return r;
     r = verify_rules(policy);
+    if (r < 0)
+        return r;
+    /* An empty Allow= takes away the rule whose scheme would have clashed with a tunnel's. */
+    r = policy_check_readable(policy, &network->ask);
     return r < 0 ? r : database_verify_rules(policy);
 }
 

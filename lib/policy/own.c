@@ -283,6 +283,27 @@ static int check_addresses(const NetworkPolicy *network, const NetworkPolicy *si
     return 0;
 }
 
+static int check_lookups(const NetworkPolicy *network, const NetworkPolicy *site) {
+    STRV_FOREACH (name, &network->lookups) {
+        const Rule *rule = rule_list_find_server(&site->deny, SCHEME_ANY, name, 0)
+                               ?: rule_list_find_server(&site->deny, SCHEME_ANY, lookup_domain(name), 0);
+
+        if (rule && !strv_contains(&site->lookups, name))
+            return fail(EPERM, "AllowLookup=: the site restricts %s (%s)", name, rule->origin);
+    }
+    return 0;
+}
+
+bool policy_is_watched(const Policy *policy) {
+    return policy->credentials.count > 0 || policy->network.ask.count > 0 || policy->network.record.count > 0;
+}
+
+int policy_check_marks(const Policy *policy, const Policy *granted) {
+    if (policy->network.secrets.rules.count > granted->network.secrets.rules.count)
+        return fail(EPERM, MARK_REFUSAL);
+    return 0;
+}
+
 /* Calls to an issuer do not pass the proxy. The token helper checks their addresses. */
 static int check_issuer(const char *url, const NetworkPolicy *site) {
     if (!url)
@@ -340,6 +361,12 @@ int own_check_policy(const Policy *policy) {
     if (r < 0)
         return r;
     r = check_addresses(&policy->network, &site->network);
+    if (r < 0)
+        return r;
+    r = check_lookups(&policy->network, &site->network);
+    if (r < 0)
+        return r;
+    r = policy_is_watched(site) ? policy_check_marks(policy, site) : 0;
     if (r < 0)
         return r;
     r = check_issuers(policy);

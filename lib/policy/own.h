@@ -27,3 +27,9 @@ int own_check_policy(const Policy *policy);
 bool credential_is_callers(const Credential *credential);
 /* Fails if the policy names a secret that is neither the caller's nor named just so by `site`. */
 int policy_check_secrets(const Policy *policy, const Policy *site);
+
+/* A mark in any rule hides path segments and values in all of a run's entries and questions. So a caller adds
+ * none to a policy of the site's, nor where the site lends a credential, asks or records. */
+#define MARK_REFUSAL "{secret:…} keeps text out of the audit, and here only the site may write it"
+bool policy_is_watched(const Policy *policy);
+int policy_check_marks(const Policy *policy, const Policy *granted);

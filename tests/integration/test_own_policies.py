@@ -1,9 +1,11 @@
 """The group unitbox, and OwnPolicies=yes."""
 
+import fcntl
 import grp
 import os
 import pwd
 import shutil
+import signal
 import textwrap
 from pathlib import Path
 
@@ -220,6 +222,10 @@ BOUNDS = [
     ("[Filesystem]\nHome=empty", "Home=persistent", "the site sets it", ""),
     ("[Filesystem]\nHomeMax=1G", "HomeMax=2G", "the site's 1G", ""),
     ("[Network]\nAsk=a.test", "[Policy]\nApproverUsers=tester", "chooses who answers", ""),
+    ("[Network]\nAsk=POST a.test", "[Network]\nAllow=\nAllow=tls://a.test", "tunnelled unread", ""),
+    ("[Network]\nDeny=*.a.test", "AllowLookup=_db._tcp.b.a.test", "the site restricts", ""),
+    *[(bound, "Deny=a.test/{secret:*}", "out of the audit", "")
+      for bound in ("[Network]\nAsk=b.test", "[Network]\nRecord=query.id", STATIC + "Secret=caller:key")],
     ("[Budget b]\nMatch=a.test\nRequestsMax=1", "[Budget b]\nMatch=a.test\nRequestsMax=9",
      "is the site's", ""),
     ("", "[Cache c]\nPath=~/c\nSizeMax=11G", "ScratchMax=", "[Limits]\nScratchMax=11G"),
@@ -295,6 +301,7 @@ def test_allow_saves_the_rule(unitbox, own, site, policy, secret, serve, run_nam
     assert [allow("http://plain.test").status for _ in range(2)] == [0, 0]
     assert unitbox("exec", run_name, *fetch, user="tester").status == 0
     assert "is the site's" in allow("-c", "api", "api.test/v2").stderr
+    assert "out of the audit" in allow("api.test/v1/{secret:*}/x", verb="deny").stderr
     unitbox("stop", run_name, user="tester")
     alive.wait(30)
 
@@ -305,6 +312,9 @@ def test_allow_saves_the_rule(unitbox, own, site, policy, secret, serve, run_nam
     assert unitbox("run", "-u", run_name, *fetch, user="tester").status == 0
     assert "Allow=GET http://plain.test" in unitbox("learn", run_name, user="tester").stdout
     assert run_name in unitbox("list", "--all", "--policy", "default").stdout
+    assert [run_name in unitbox("audit", "--policy", name, "--host", "plain.test").stdout
+            for name in ("default", "default@1000", "defaul")] == [True, True, False]
+    assert saved.stat().st_mode & 0o77 == 0
 
     sites = policy("[Policy]\nAllowUsers=tester").stem
     alive = start_ready(unitbox, "--policy", sites, "-u", run_name, *WAITING, user="tester")
@@ -364,3 +374,69 @@ def test_reload_brings_an_own_run_no_secret_of_the_sites(unitbox, own, site, pol
     assert key_after_reload() == (1, "Bearer second-0123456789")
     unitbox("stop", run_name, user="tester")
     alive.wait(30)
+
+
+@pytest.mark.once
+def test_caller_keeps_nothing_out_of_the_audit(unitbox, policy):
+    name = policy("[Policy]\nAllowUsers=tester\n[Network]\nAllow=a.test/Patient/").stem
+
+    def refusal(rule, user="tester"):
+        return unitbox("run", "--dry-run", "--policy", name, f"-pDeny={rule}", "true", user=user).stderr
+
+    for rule in "a.test/Patient/{secret:*}/x", "b.test/{secret:12345678}":
+        assert "out of the audit" in refusal(rule) and refusal(rule, None) == ""
+    assert refusal("a.test/Patient/*/x") == ""
+
+
+@pytest.mark.once
+def test_shipped_policy_does_not_open_one_that_the_site_has_replaced(unitbox, attempt, policy):
+    for users, wanted in ("neighbour", 125), ("neighbour tester", 0):
+        policy(f"[Policy]\nAllowUsers={users}\n[Limits]\nTasksMax=9999", "node")
+        assert ("does not name user" in attempt("[Policy]\nInclude=developer")) == bool(wanted)
+        assert [unitbox("run", "--dry-run", "--policy", "developer", "true", **member(user)).status
+                for user in ("tester", "neighbour")] == [wanted, 0]
+
+
+@pytest.mark.once
+def test_mount_behind_a_closed_folder_stays_closed(unitbox, own, folder, request):
+    inner = folder / "closed/disk"
+    inner.mkdir(parents=True)
+    output("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", inner)
+    request.addfinalizer(lambda: output("umount", inner))
+    (inner / "file").write_text("confidential\n")
+    own(f"[Filesystem]\nReadOnly={folder}\n[Cache cover]\nPath={inner.parent}")
+
+    for mode, wanted in (0o700, (1, "")), (0o755, (0, "confidential\n")):
+        inner.parent.chmod(mode)
+        result = unitbox("run", "--policy", "mine", "cat", inner / "file", user="tester")
+        assert (result.status, result.stdout) == wanted, result
+
+
+@pytest.mark.once
+def test_name_brings_no_other_callers_cache_and_caches_are_bounded(unitbox, own, policy, write_file, request):
+    def run(name, script, user="tester"):
+        return unitbox("run", "--policy", name, "sh", "-c", script, user=user)
+
+    request.addfinalizer(lambda: unitbox("cache", "clear", "common"))
+    defaults = Path("/etc/unitbox/defaults.policy")
+    before = defaults.read_text() if defaults.exists() else ""
+    write_file(defaults, before + "\n[Cache common]\nPath=~/c\nAccess=write\nShare=callers")
+    name = policy("[Policy]\nAllowUsers=neighbour").stem
+    assert run(name, "echo confidential >c/a", None).status == 0
+    assert run(own("", name).stem, "ls c; echo planted >c/b").stdout == ""
+    assert run(name, "cat c/*", "neighbour").stdout == "confidential\n"
+
+    write_file("/etc/unitbox/broker.conf", "[Caller tester]\nOwnPolicies=yes\nKeptMax=1M")
+    assert "in caches, which reaches its KeptMax=" in run(own("").stem, "true").stderr
+    unitbox("cache", "clear", "--all", user="tester")
+    assert run("mine", "true").status == 0
+
+
+@pytest.mark.once
+def test_lease_on_an_own_policy_holds_nobody_up(unitbox, attempt, own, request):
+    before = signal.signal(signal.SIGIO, signal.SIG_IGN)
+    request.addfinalizer(lambda: signal.signal(signal.SIGIO, before))
+    with own("").open("r+") as file:
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        result = unitbox("run", "--dry-run", "--policy", "mine", "true", user="tester")
+    assert "temporarily unavailable" in result.stderr and attempt("") == ""

@@ -136,3 +136,16 @@ def test_bad_input_is_refused_and_not_repeated(unitbox, user_secret):
     assert "may keep 128 secrets" in refusal("set", "another")
     user_secret("key", "replaced")
     user_secret("another", "text", "neighbour")
+
+
+@pytest.mark.once
+def test_changes_are_audited_without_the_value(unitbox, user_secret, run_name):
+    def entries():
+        return output("journalctl", "--output=json", f"UNITBOX_SECRET={run_name}")
+
+    user_secret(run_name, "first-0123456789")
+    assert [unitbox("secret", "remove", run_name, user="tester").status for _ in range(2)] == [0, 1]
+    wait_until(lambda: "removed" in entries())
+    assert [[json.loads(line)[f"UNITBOX_{name}"] for name in ("EVENT", "CALLER", "RESULT")]
+            for line in entries().splitlines()] == [["secret", "1000", "set"], ["secret", "1000", "removed"]]
+    assert "first-" not in entries()

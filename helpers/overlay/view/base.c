@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/privileges.h"
 #include "base/text.h"
 #include "layer.h"
 #include "mount/mount.h"
@@ -62,6 +63,17 @@ static int show_one(View *view, int fd, const char *path, Showing how) {
     return view_add(view, how.masked ? make_masked(view, fd, path) : make_live(view, fd), path);
 }
 
+/* With the rights of whoever reads there. Else a cache at the path of a closed folder would open the way to
+ * what is mounted below it. */
+static int open_submount(const View *view, int fd, const char *path, Showing how) {
+    const Caller *reader = how.callers ? &view->stage->run->caller : &NOBODY;
+
+    caller_enter(reader);
+    int below = open_resolved(fd, path, O_PATH, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+    caller_leave(reader);
+    return below;
+}
+
 static int show(View *view, int fd, const char *path, Showing how) {
     CLEANUP(strv_clear) Strv submounts = {0};
 
@@ -69,11 +81,10 @@ static int show(View *view, int fd, const char *path, Showing how) {
     if (r < 0 || (r = view_list_submounts(view, path, &submounts)) < 0)
         return r;
     STRV_FOREACH (submount, &submounts) {
-        AUTO_CLOSE int below =
-            open_resolved(fd, submount + strlen(path) + 1, O_PATH, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+        AUTO_CLOSE int below = open_submount(view, fd, submount + strlen(path) + 1, how);
 
-        /* That mount lies hidden below another. */
-        if (below == -ENOENT)
+        /* That mount lies hidden below another, or behind a closed folder. */
+        if (below == -ENOENT || below == -EACCES)
             continue;
         r = below < 0 ? below : show_one(view, below, submount, how);
         if (r < 0)

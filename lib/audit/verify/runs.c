@@ -1,6 +1,7 @@
 #include <search.h>
 #include <sys/param.h>
 
+#include "audit/reader.h"
 #include "audit/verify/verifier.h"
 #include "base/alloc.h"
 #include "base/quantity.h"
@@ -346,8 +347,9 @@ static void close_run(Verifier *verifier, RunState *run) {
     run_state_free(run);
 }
 
-static bool matches(const char *wanted, const char *value) {
-    return !wanted || (value && streq(wanted, value));
+static bool is_wanted(const VerifyRequest *request, const Entry *entry) {
+    return (!request->policy || (entry->policy && audit_policy_covers(request->policy, entry->policy))) &&
+           (!request->tenant || (entry->tenant && streq(request->tenant, entry->tenant)));
 }
 
 /* Nothing more is to come, or what comes is signed and stands on its own. */
@@ -365,7 +367,7 @@ void runs_take(Verifier *verifier, const Entry *entry) {
         string_replace(&run->name, xstrdup(entry->run));
     run->last = MAX(run->last, entry->stored);
     run->n_entries += time_is_selected(verifier, entry->stored, entry->stored);
-    run->is_selected |= matches(request->policy, entry->policy) && matches(request->tenant, entry->tenant);
+    run->is_selected |= is_wanted(request, entry);
 
     if (!entry->chain_text)
         take_unsigned(verifier, run, entry);

@@ -19,7 +19,7 @@ static int match_helpers(const VerifyRequest *request, sd_journal *journal) {
 
     int r = sd_journal_add_match(journal, "SYSLOG_IDENTIFIER=unitbox", 0);
     if (r >= 0 && request->counts_only && request->policy)
-        r = audit_match(journal, "POLICY", request->policy);
+        r = audit_match_policy(journal, request->policy);
     if (r >= 0 && request->counts_only && request->tenant)
         r = audit_match(journal, "TENANT", request->tenant);
     return r;
