@@ -3,8 +3,8 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "report.h"
+#include "run-filter.h"
 #include "save.h"
-#include "selection.h"
 
 /* A rule may come with its key, as our hints and policy files show it. */
 static int skip_key(const char *key, const char **rule) {
@@ -36,7 +36,7 @@ static int show_change(const char *run, const json_t *reply, void *key) {
     return EXIT_SUCCESS;
 }
 
-static int deny_selected(const Selection *selection, const Strv *words) {
+static int deny_selected(const RunFilter *filter, const Strv *words) {
     AUTO_FREE char *line = strv_join(words, " ");
     const char *rule = line, *key = "Deny";
 
@@ -46,13 +46,13 @@ static int deny_selected(const Selection *selection, const Strv *words) {
     AUTO_JSON json_t *parameters = json_pack("{ss}", "rule", rule);
     if (!parameters)
         return fail(EINVAL, "the rule is not UTF-8");
-    return selection_call(selection, key, parameters, show_change, (void *)&key);
+    return run_filter_call(filter, key, parameters, show_change, (void *)&key);
 }
 
 typedef struct Change {
     const char *key; /* also the method's name */
     const char *credential;
-    Selection selection;
+    RunFilter filter;
     bool save;
 } Change;
 
@@ -94,10 +94,10 @@ static int add(Call *call, Change *change, const Option *options) {
     if (r < 0)
         return r;
 
-    if (selection_is_given(&change->selection) && change->save)
+    if (run_filter_is_given(&change->filter) && change->save)
         return fail(EINVAL, "--save takes one run, whose policy gets the rule");
-    if (selection_is_given(&change->selection))
-        return deny_selected(&change->selection, &call->arguments);
+    if (run_filter_is_given(&change->filter))
+        return deny_selected(&change->filter, &call->arguments);
     if (call->arguments.count < 2)
         return fail(EINVAL, "usage: unitbox deny RUN RULE, or unitbox deny RULE with --policy or --tenant");
 
@@ -125,7 +125,7 @@ static int deny(Call *call) {
     Change change = {"Deny"};
 
     return add(call, &change,
-               (const Option[]){OPTIONS_SELECT(&change.selection), OPTION_SAVE(&change.save), {NULL}});
+               (const Option[]){OPTIONS_RUN_FILTER(&change.filter), OPTION_SAVE(&change.save), {NULL}});
 }
 
 const Verb verb_allow = {"allow", "RUN RULE", "Add an Allow= rule to a live run",

@@ -2,7 +2,7 @@
 #include "base/alloc.h"
 #include "base/quantity.h"
 #include "report.h"
-#include "selection.h"
+#include "run-filter.h"
 #include "table.h"
 #include "verb.h"
 
@@ -42,20 +42,20 @@ static void add_row(struct libscols_table *table, const Run *run, const json_t *
 static int run(Call *call) {
     CLEANUP(message_clear) Message reply = {0};
     bool as_json = false, all = false;
-    Selection selection = {0};
+    RunFilter filter = {0};
     json_t *one;
     size_t i;
 
     int r =
         call_parse(call, (const Option[]){
                              {"all", 'a', NULL, "Also runs that have ended and left nothing", .flag = &all},
-                             OPTIONS_SELECT(&selection),
+                             OPTIONS_RUN_FILTER(&filter),
                              OPTION_JSON(&as_json),
                              {NULL},
                          });
     if (r < 0 || (r = api_ask("List",
                               json_pack("{sb, sb, ss*, ss*}", "all", all, "policyState", true, "policy",
-                                        selection.policy, "tenant", selection.tenant),
+                                        filter.policy, "tenant", filter.tenant),
                               &reply)) < 0)
         return r;
 
@@ -64,7 +64,7 @@ static int run(Call *call) {
         report_json(runs);
         return EXIT_SUCCESS;
     }
-    if (json_array_size(runs) == 0 && selection_is_given(&selection)) {
+    if (json_array_size(runs) == 0 && run_filter_is_given(&filter)) {
         puts(all ? "No such runs." : "No such run is alive or has changes that wait.");
         return EXIT_SUCCESS;
     }

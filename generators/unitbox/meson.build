@@ -11,7 +11,7 @@ executable(
 
 executable(
     'unitbox-verbs',
-    'selection.c', 'reload.c', 'attach.c', 'cp.c', 'logs.c', 'pause.c', 'publish.c',
+    'run-filter.c', 'reload.c', 'attach.c', 'cp.c', 'logs.c', 'pause.c', 'publish.c',
     'allow.c', 'apply.c', 'audit.c', 'cache.c', 'check.c', 'diff.c', 'review.c', 'discard.c', 'doctor.c', 'grants.c', 'home.c', 'image.c',
     'jwks.c', 'learn.c', 'list.c', 'pool.c', 'status.c', 'stop.c', 'summary.c', 'table.c', 'verbs.c', 'wait.c',
     'ocsf.c', 'inspect.c', 'prompt.c', 'save.c', 'secret.c',

@@ -1,11 +1,11 @@
-#include "selection.h"
+#include "run-filter.h"
 
 static int pause_run(Call *call) {
-    return selection_run_verb(call, "Pause", "paused");
+    return run_filter_verb(call, "Pause", "paused");
 }
 
 static int resume_run(Call *call) {
-    return selection_run_verb(call, "Resume", "running");
+    return run_filter_verb(call, "Resume", "running");
 }
 
 const Verb verb_pause = {"pause", "[RUN]", "Freeze every process of a run", 0, 1, .run = pause_run};

@@ -1,7 +1,7 @@
 #include "api/api.h"
 #include "base/fail.h"
 #include "report.h"
-#include "selection.h"
+#include "run-filter.h"
 
 static size_t print_lines(const char *run, const json_t *reply, const char *list, const char *prefix) {
     const json_t *lines = json_object_get(reply, list);
@@ -43,18 +43,18 @@ static int reload_one(const Call *call, json_t *replies) {
 }
 
 static int run(Call *call) {
-    Selection selection = {0};
+    RunFilter filter = {0};
     bool as_json = false;
 
-    int r = call_parse(call, (const Option[]){OPTIONS_SELECT(&selection), OPTION_JSON(&as_json), {NULL}});
+    int r = call_parse(call, (const Option[]){OPTIONS_RUN_FILTER(&filter), OPTION_JSON(&as_json), {NULL}});
     if (r < 0)
         return r;
-    if (call->arguments.count > 0 && selection_is_given(&selection))
+    if (call->arguments.count > 0 && run_filter_is_given(&filter))
         return fail(EINVAL, "name a run, or select runs with --policy or --tenant, but not both");
 
     AUTO_JSON json_t *replies = as_json ? json_array() : NULL;
     r = call->arguments.count > 0 ? reload_one(call, replies)
-                                  : selection_call(&selection, "Reload", NULL, show_reply, replies);
+                                  : run_filter_call(&filter, "Reload", NULL, show_reply, replies);
     if (r >= 0 && as_json)
         report_json(replies);
     return r;

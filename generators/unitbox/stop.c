@@ -1,7 +1,7 @@
-#include "selection.h"
+#include "run-filter.h"
 
 static int run(Call *call) {
-    return selection_run_verb(call, "Stop", "stopped");
+    return run_filter_verb(call, "Stop", "stopped");
 }
 
 const Verb verb_stop = {"stop", "[RUN]", "Stop a run, and wait until it is gone", 0, 1, .run = run};

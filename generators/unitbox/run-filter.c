@@ -1,6 +1,6 @@
 /* Each run gets a process of its own, since a method may wait, and for root it runs in the caller. */
 
-#include "selection.h"
+#include "run-filter.h"
 
 #include <signal.h>
 #include <sys/mman.h>
@@ -100,16 +100,16 @@ static int show_outcome(const Job *job, ShowReply show, void *userdata) {
     return reply ? show(job->run, reply, userdata) : EXIT_SUCCESS;
 }
 
-int selection_call(const Selection *selection, const char *method, const json_t *parameters, ShowReply show,
-                   void *userdata) {
+int run_filter_call(const RunFilter *filter, const char *method, const json_t *parameters, ShowReply show,
+                    void *userdata) {
     CLEANUP(message_clear) Message listed = {0};
     AUTO_FREE Job *jobs = NULL;
     int status = EXIT_SUCCESS;
     size_t count = 0, i;
     json_t *run;
 
-    int r = api_ask("List", json_pack("{ss*, ss*}", "policy", selection->policy, "tenant", selection->tenant),
-                    &listed);
+    int r =
+        api_ask("List", json_pack("{ss*, ss*}", "policy", filter->policy, "tenant", filter->tenant), &listed);
     if (r < 0)
         return r;
     json_array_foreach (json_object_get(listed.body, "runs"), i, run)
@@ -117,7 +117,7 @@ int selection_call(const Selection *selection, const char *method, const json_t 
             *ARRAY_APPEND(jobs, count) =
                 (Job){json_get_string(run, "run"), json_get_string(run, "invocation")};
     if (count == 0) {
-        report_line("no %srun is alive", selection_is_given(selection) ? "such " : "");
+        report_line("no %srun is alive", run_filter_is_given(filter) ? "such " : "");
         return EXIT_SUCCESS;
     }
 
@@ -136,16 +136,16 @@ static int show_done(const char *run, const json_t *reply, void *done) {
     return EXIT_SUCCESS;
 }
 
-int selection_run_verb(Call *call, const char *method, const char *done) {
-    Selection selection = {0};
+int run_filter_verb(Call *call, const char *method, const char *done) {
+    RunFilter filter = {0};
 
-    int r = call_parse(call, (const Option[]){OPTIONS_SELECT(&selection), {NULL}});
+    int r = call_parse(call, (const Option[]){OPTIONS_RUN_FILTER(&filter), {NULL}});
     if (r < 0)
         return r;
-    if (selection_is_given(&selection) == (call->arguments.count > 0))
+    if (run_filter_is_given(&filter) == (call->arguments.count > 0))
         return fail(EINVAL, "usage: unitbox %s RUN, or unitbox %s with --policy or --tenant",
                     call->verb->name, call->verb->name);
     if (call->arguments.count > 0)
         return call_about_run(call, method, NULL);
-    return selection_call(&selection, method, NULL, show_done, (void *)&done);
+    return run_filter_call(&filter, method, NULL, show_done, (void *)&done);
 }
