@@ -82,11 +82,8 @@ static const Rule *append(Policy *policy, RuleList *list, Rule rule) {
 
 /* Else an operator could have a token sent to a server of its own. */
 static int check_destination(const Credential *credential, const Rule *rule) {
-    for (const Rule *old = credential->allow.items; old < credential->allow.items + credential->allow.count;
-         old++)
-        if (old->port == rule->port && (rule->wildcard ? old->wildcard && streq(old->host, rule->host)
-                                                       : rule_matches_host(old, rule->host)))
-            return 0;
+    if (rule_list_has_server(&credential->allow, rule))
+        return 0;
     return fail(EPERM, "credential '%s' has no rule for that host and port, and a live change adds none",
                 credential->name);
 }

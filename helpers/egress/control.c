@@ -81,8 +81,8 @@ static int serve_reload(Control *control, Message *message) {
     if (r >= 0)
         r = amendments_propose_policy(&control->amendments, &proposal);
     AUTO_FREE char *failure = r < 0 ? xstrdup(failure_message()) : NULL;
-    int sent = codec_send(control->client.fd, &rotation_result_schema, &(RotationResult){r > 0, failure},
-                          MSG_DONTWAIT);
+    const RotationResult result = {r > 0, failure, json_array_size(control->amendments.live_allows) > 0};
+    int sent = codec_send(control->client.fd, &rotation_result_schema, &result, MSG_DONTWAIT);
     return r < 0 ? r : sent;
 }
 

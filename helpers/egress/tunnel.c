@@ -302,12 +302,20 @@ bool tunnels_are_draining(const Proxy *proxy) {
     return false;
 }
 
+static bool is_cut_by(const Proxy *proxy, const Tunnel *tunnel, const Rule *rule) {
+    Target server = route_target(&tunnel->route);
+
+    return route_is_denied_by(proxy, &tunnel->route, tunnel->address, rule) ||
+           (!rule && tunnel->route.host &&
+            ceilings_have_taken_login(&proxy->ceilings, proxy->policy, &server));
+}
+
 size_t tunnels_cut(Proxy *proxy, const Rule *rule) {
     Tunnel *tunnel;
     size_t count = 0;
 
     LIST_FOREACH(tunnel, &proxy->tunnels, link)
-    if (!tunnel->cut && route_is_denied_by(proxy, &tunnel->route, tunnel->address, rule)) {
+    if (!tunnel->cut && is_cut_by(proxy, tunnel, rule)) {
         route_cut(proxy, &tunnel->route, tunnel->address, rule);
         tunnel->cut = true;
         tunnel->up.done = tunnel->down.done = false;

@@ -17,8 +17,9 @@
 #include "run/secret.h"
 #include "trust/pem.h"
 
-/* In the unit's own /tmp. Neither holds a secret. */
+/* In the unit's own /tmp. None holds a secret. */
 #define AGENT_SOCKET "/tmp/agent"
+#define TRIAL_SOCKET "/tmp/trial-agent"
 #define KNOWN_HOSTS "/tmp/known_hosts"
 
 #define KEY_WANTED "the secret '%s' must be a private key without a passphrase"
@@ -40,13 +41,18 @@ char *ssh_fingerprint(Bytes key) {
     return xasprintf("SHA256:%.*s", (int)strcspn(encoded, "="), encoded);
 }
 
-int keyring_connect(void) {
-    static const struct sockaddr_un address = {AF_UNIX, AGENT_SOCKET};
+static int connect_to(const char *agent) {
+    struct sockaddr_un address = {AF_UNIX};
 
+    snprintf(address.sun_path, sizeof(address.sun_path), "%s", agent);
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || connect(fd, &address, sizeof(address)) < 0)
         return fail(errno, "cannot reach ssh-agent: %m");
     return take_fd(&fd);
+}
+
+int keyring_connect(void) {
+    return connect_to(AGENT_SOCKET);
 }
 
 static bool receive(int fd, uint8_t *data, size_t size) {
@@ -65,11 +71,12 @@ int keyring_ask(int fd, Bytes request, Bytes *ret) {
     return 0;
 }
 
-static int run(const Strv *command, int input_fd) {
+static int run(const char *agent, const Strv *command, int input_fd) {
     CLEANUP(strv_clear) Strv environment = {0};
     AUTO_FREE char *output = NULL;
 
-    strv_split(&environment, "SSH_AUTH_SOCK=" AGENT_SOCKET " SSH_ASKPASS_REQUIRE=never");
+    strv_take(&environment, xasprintf("SSH_AUTH_SOCK=%s", agent));
+    strv_add(&environment, "SSH_ASKPASS_REQUIRE=never");
     AUTO_CLOSE int output_fd = memfd_create("output", MFD_CLOEXEC);
     if (output_fd < 0)
         return fail(errno, "cannot make a file in memory: %m");
@@ -84,6 +91,15 @@ static int run(const Strv *command, int input_fd) {
         return r;
     return fail(EIO, "%s failed%s%.*s", command->items[0], *output ? ": " : "", (int)strcspn(output, "\r\n"),
                 output);
+}
+
+static int start_agent(const char *agent) {
+    CLEANUP(strv_clear) Strv command = {0};
+
+    /* It goes into the background once it listens. With -P it loads no library that a client names. */
+    strv_split(&command, SSH_AGENT_PROGRAM " -s -P !* -a");
+    strv_add(&command, agent);
+    return run(agent, &command, -1);
 }
 
 /* OpenSSH reads a key only as it would have written it. */
@@ -107,6 +123,15 @@ static int open_key(const char *secret) {
     return take_fd(&fd);
 }
 
+/* `command` is ssh-add's. */
+static int feed_key(const char *agent, const Strv *command, const char *secret) {
+    AUTO_CLOSE int key_fd = open_key(secret);
+    if (key_fd < 0)
+        return key_fd;
+    int r = run(agent, command, key_fd);
+    return r == -EIO ? fail_context(r, KEY_WANTED, secret) : r;
+}
+
 /* `line` is one of known_hosts. */
 static Bytes decode_key(const char *line) {
     const char *encoded = strrchr(line, ' ') + 1;
@@ -127,6 +152,7 @@ static void add_destinations(Keyring *keyring, const Credential *credential, Str
         for (; known < hosts->count; known++)
             *ARRAY_APPEND(keyring->destinations, keyring->count) = (Destination){
                 .credential = credential,
+                .rule = rule,
                 .host = rule->host,
                 .host_key = decode_key(hosts->items[known]),
                 .is_authority = text_after(hosts->items[known], SSH_AUTHORITY) != NULL,
@@ -153,23 +179,20 @@ static int add_key(Keyring *keyring, const CredentialList *credentials, const ch
     int r = file_write(AT_FDCWD, KNOWN_HOSTS, 0600, text, strlen(text));
     if (r < 0)
         return r;
-    AUTO_CLOSE int key_fd = open_key(secret);
-    if (key_fd < 0)
-        return key_fd;
-    r = run(&command, key_fd);
-    if (r == -EIO)
-        return fail_context(r, KEY_WANTED, secret);
-    return r;
+    return feed_key(AGENT_SOCKET, &command, secret);
+}
+
+/* The answer is valid until the next request. */
+static int ask_once(const char *agent, Bytes request, Bytes *ret) {
+    AUTO_CLOSE int fd = connect_to(agent);
+    return fd < 0 ? fd : keyring_ask(fd, request, ret);
 }
 
 /* Asks for the public half of the key that was added last. */
 static int identify_key(Keyring *keyring, Bytes *ret) {
     Bytes answer;
 
-    AUTO_CLOSE int fd = keyring_connect();
-    if (fd < 0)
-        return fd;
-    int r = keyring_ask(fd, (Bytes){&(uint8_t){SSH_AGENTC_REQUEST_IDENTITIES}, 1}, &answer);
+    int r = ask_once(AGENT_SOCKET, (Bytes){&(uint8_t){SSH_AGENTC_REQUEST_IDENTITIES}, 1}, &answer);
     if (r < 0)
         return r;
     if (ssh_answer_count_keys(answer, ret) != ++keyring->n_keys)
@@ -179,7 +202,7 @@ static int identify_key(Keyring *keyring, Bytes *ret) {
 
 static const Destination *find_first(const Keyring *keyring, const Credential *credential) {
     for (size_t i = 0; i < keyring->count; i++)
-        if (keyring->destinations[i].credential == credential)
+        if (keyring->destinations[i].credential == credential && !keyring->destinations[i].is_lost)
             return &keyring->destinations[i];
     return NULL;
 }
@@ -231,23 +254,26 @@ static int load_credential(Keyring *keyring, const Policy *policy, const Credent
     return r < 0 ? r : record_key(keyring, credential, "issued", audit);
 }
 
+static bool is_in_use(const Keyring *keyring, Bytes key) {
+    for (size_t i = 0; i < keyring->count; i++)
+        if (!keyring->destinations[i].is_lost && bytes_equal(keyring->destinations[i].key, key))
+            return true;
+    return false;
+}
+
 /* Takes a key out of ssh-agent, unless a destination still has it. */
 static int release_key(Keyring *keyring, Bytes key) {
     const size_t head = 1 + sizeof(uint32_t);
     AUTO_FREE uint8_t *request = xcalloc(head + key.size, 1);
     Bytes answer;
 
-    for (size_t i = 0; i < keyring->count; i++)
-        if (bytes_equal(keyring->destinations[i].key, key))
-            return 0;
+    if (is_in_use(keyring, key))
+        return 0;
     request[0] = SSH_AGENTC_REMOVE_IDENTITY;
     memcpy(request + 1, &(uint32_t){htobe32((uint32_t)key.size)}, sizeof(uint32_t));
     memcpy(request + head, key.data, key.size);
 
-    AUTO_CLOSE int fd = keyring_connect();
-    if (fd < 0)
-        return fd;
-    int r = keyring_ask(fd, (Bytes){request, head + key.size}, &answer);
+    int r = ask_once(AGENT_SOCKET, (Bytes){request, head + key.size}, &answer);
     if (r < 0)
         return r;
     if (*answer.data != SSH_AGENT_SUCCESS)
@@ -256,33 +282,65 @@ static int release_key(Keyring *keyring, Bytes key) {
     return 0;
 }
 
-static void remove_destinations(Keyring *keyring, const Credential *credential) {
-    size_t kept = 0;
-
+static void lose_destinations(Keyring *keyring, const Credential *credential, const Rotation *rotation) {
     for (size_t i = 0; i < keyring->count; i++) {
-        Destination destination = keyring->destinations[i];
+        Destination *destination = &keyring->destinations[i];
 
-        if (destination.credential != credential) {
-            keyring->destinations[kept++] = destination;
-            continue;
-        }
-        free(destination.key.data);
-        free(destination.host_key.data);
+        if (destination->credential == credential &&
+            (rotation->removed || strv_contains(&rotation->lost_rules, destination->rule->text)))
+            destination->is_lost = true;
     }
-    keyring->count = kept;
+}
+
+/* Adding a key that ssh-agent has would replace its constraints. So a second agent, which nothing else
+ * reaches, first tells the public half. `ret` is owned. */
+static int try_key(Keyring *keyring, const char *secret, Bytes *ret) {
+    CLEANUP(strv_clear) Strv command = {0};
+    Bytes answer, key;
+
+    int r = keyring->has_trial_agent ? 0 : start_agent(TRIAL_SOCKET);
+    if (r < 0)
+        return r;
+    keyring->has_trial_agent = true;
+    strv_split(&command, SSH_ADD_PROGRAM " -q -k -");
+    r = feed_key(TRIAL_SOCKET, &command, secret);
+    if (r < 0)
+        return r;
+    r = ask_once(TRIAL_SOCKET, (Bytes){&(uint8_t){SSH_AGENTC_REQUEST_IDENTITIES}, 1}, &answer);
+    if (r < 0)
+        return r;
+    if (ssh_answer_count_keys(answer, &key) == 0)
+        return fail(EIO, "ssh-agent did not take the key");
+    *ret = bytes_copy(key);
+    return ask_once(TRIAL_SOCKET, (Bytes){&(uint8_t){SSH_AGENTC_REMOVE_ALL_IDENTITIES}, 1}, &answer);
+}
+
+/* A file that was only saved anew holds no new key. */
+static int has_new_key(Keyring *keyring, const Credential *credential) {
+    const Destination *first = find_first(keyring, credential);
+    uint8_t digest[SHA256_SIZE];
+    Bytes key = {0};
+
+    int r = digest_secret(credential->secret, digest);
+    if (r < 0 || memcmp(digest, first->digest, sizeof(digest)) == 0)
+        return r;
+    r = try_key(keyring, credential->secret, &key);
+    if (r >= 0)
+        r = !bytes_equal(key, first->key);
+    if (r > 0 && is_in_use(keyring, key))
+        r = fail(EEXIST, "its secret has changed, but holds the key of another credential");
+    free(key.data);
+    return r;
 }
 
 /* For all credentials that share the secret. Returns whether it has changed. */
 static int replace_key(Keyring *keyring, const Policy *policy, const Credential *credential, Audit *audit) {
     CLEANUP(keyring_clear) Keyring fresh = {.n_keys = keyring->n_keys};
-    uint8_t digest[SHA256_SIZE];
 
-    int r = digest_secret(credential->secret, digest);
-    if (r < 0 || memcmp(digest, find_first(keyring, credential)->digest, sizeof(digest)) == 0)
+    int r = has_new_key(keyring, credential);
+    if (r <= 0)
         return r;
     r = load_key(&fresh, &policy->credentials, credential->secret);
-    if (r == -EEXIST)
-        return fail(r, "its secret has changed, but holds a key that the run has already");
     if (r < 0)
         return r;
 
@@ -301,15 +359,14 @@ static int replace_key(Keyring *keyring, const Policy *policy, const Credential 
 int keyring_rotate(Keyring *keyring, const Policy *policy, const Rotation *rotation, Audit *audit) {
     const Credential *credential = policy_find_credential(policy, rotation->credential);
     const Destination *first = find_first(keyring, credential);
-    int changed = 1;
+    int changed = 0;
 
     if (!first)
         return 0;
     Bytes old = bytes_copy(first->key);
+    lose_destinations(keyring, credential, rotation);
     secrets_override(&rotation->secrets);
-    if (rotation->removed)
-        remove_destinations(keyring, credential);
-    else
+    if (!rotation->keeps_key && find_first(keyring, credential))
         changed = replace_key(keyring, policy, credential, audit);
     secrets_override(NULL);
 
@@ -319,11 +376,7 @@ int keyring_rotate(Keyring *keyring, const Policy *policy, const Rotation *rotat
 }
 
 int keyring_load(Keyring *keyring, const Policy *policy, Audit *audit) {
-    CLEANUP(strv_clear) Strv command = {0};
-
-    /* It goes into the background once it listens. With -P it loads no library that a client names. */
-    strv_split(&command, SSH_AGENT_PROGRAM " -s -P !* -a " AGENT_SOCKET);
-    int r = run(&command, -1);
+    int r = start_agent(AGENT_SOCKET);
     if (r < 0)
         return r;
 
@@ -365,6 +418,8 @@ const Destination *keyring_find(const Keyring *keyring, Bytes host_key, const Ss
         fit += bytes_equal(login->key, destination->key) ? 4 : 0;
         fit += bytes_are(login->user, destination->credential->user) ? 2 : 0;
         fit += memmem(host_key.data, host_key.size, host, strlen(host)) ? 1 : 0;
+        /* In doubt, it is the one that is lost. */
+        fit = 2 * fit + destination->is_lost;
         if (is_server(destination, host_key) && fit > best_fit) {
             best = destination;
             best_fit = fit;
@@ -376,5 +431,6 @@ const Destination *keyring_find(const Keyring *keyring, Bytes host_key, const Ss
 bool keyring_allows(const Keyring *keyring, Bytes host_key, const SshRequest *login) {
     const Destination *best = keyring_find(keyring, host_key, login);
 
-    return best && bytes_equal(login->key, best->key) && bytes_are(login->user, best->credential->user);
+    return best && !best->is_lost && bytes_equal(login->key, best->key) &&
+           bytes_are(login->user, best->credential->user);
 }

@@ -11,9 +11,11 @@
 /* A login that a credential allows. Both keys are public, and owned. */
 typedef struct Destination {
     const Credential *credential;
+    const Rule *rule;
     const char *host;
     Bytes key, host_key;
     bool is_authority;           /* `host_key` signs the server's own */
+    bool is_lost;                /* by a reload. It is kept, so that no other one passes for it */
     uint8_t digest[SHA256_SIZE]; /* of the secret's text */
 } Destination;
 
@@ -21,12 +23,12 @@ typedef struct Keyring {
     Destination *destinations;
     size_t count;
     size_t n_keys;
+    bool has_trial_agent;
 } Keyring;
 
 /* Starts ssh-agent, which lives until the unit is stopped. `keyring` starts as all zeroes. */
 int keyring_load(Keyring *keyring, const Policy *policy, Audit *audit);
-/* Returns whether the credential's key has changed, or has been taken away. A key that is unfit changes
- * nothing. */
+/* Returns whether the credential's key has changed. A key that is unfit replaces none. */
 int keyring_rotate(Keyring *keyring, const Policy *policy, const Rotation *rotation, Audit *audit);
 void keyring_clear(Keyring *keyring);
 

@@ -41,6 +41,8 @@ static const char *explain(const Client *client, const SshRequest *request, cons
         return "the client did not prove which server it is for, as OpenSSH does from 8.9 on";
     if (!destination)
         return "no HostKey= of a credential has the server's key";
+    if (destination->is_lost)
+        return "the reloaded policy no longer allows that login";
     return "no credential allows that login";
 }
 

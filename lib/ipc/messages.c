@@ -234,12 +234,14 @@ const Schema policy_proposal_schema = SCHEMA(PolicyProposal, FIELD(PolicyProposa
 
 const Schema rotation_schema =
     SCHEMA(Rotation, FIELD(Rotation, credential, REQUIRED), FIELD(Rotation, removed, REQUIRED),
+           FIELD(Rotation, keeps_key, REQUIRED), FIELD(Rotation, lost_rules, OPTIONAL),
            STRUCT_FIELD(Rotation, secrets, secrets_schema), FIELD(Rotation, key_id, OPTIONAL),
            FIELD(Rotation, access_key_id, OPTIONAL), FIELD(Rotation, algorithm, OPTIONAL),
            FIELD(Rotation, reply_fd, REQUIRED));
 
-const Schema rotation_result_schema = SCHEMA(RotationResult, FIELD(RotationResult, changed, REQUIRED),
-                                             FIELD(RotationResult, failure, OPTIONAL));
+const Schema rotation_result_schema =
+    SCHEMA(RotationResult, FIELD(RotationResult, changed, REQUIRED), FIELD(RotationResult, failure, OPTIONAL),
+           FIELD(RotationResult, has_live_allows, REQUIRED));
 
 const Schema *const message_schemas[] = {&publish_setup_schema,
                                          &reload_request_schema,

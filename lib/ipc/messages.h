@@ -535,7 +535,9 @@ MESSAGE(PolicyProposal, policy_proposal)
 /* The present secrets of one credential, under the names by which the run knows them. */
 typedef struct Rotation {
     char *credential;
-    bool removed; /* the policy no longer has it */
+    bool removed;    /* the policy no longer has it */
+    bool keeps_key;  /* for an SSH key: only `lost_rules` count */
+    Strv lost_rules; /* optional: an SSH key's rules whose servers it may no longer log in to */
     Secrets secrets;
     char *key_id, *access_key_id, *algorithm; /* optional: these go with a key */
     int reply_fd;                             /* for a RotationResult */
@@ -544,7 +546,8 @@ MESSAGE(Rotation, rotation)
 
 typedef struct RotationResult {
     bool changed;
-    char *failure; /* optional */
+    char *failure;        /* optional */
+    bool has_live_allows; /* from the proxy: `unitbox allow` has added rules */
 } RotationResult;
 MESSAGE(RotationResult, rotation_result)
 

@@ -5,7 +5,9 @@
 
 #include "base/alloc.h"
 #include "base/fail.h"
+#include "base/file.h"
 #include "base/text.h"
+#include "config.h"
 #include "launch/allowance.h"
 #include "policy/own.h"
 #include "policy/syntax.h"
@@ -211,6 +213,13 @@ int access_load_policy(const RunRequest *request, Policy **ret) {
     return load_for(&request->policy, request->caller, true, ret);
 }
 
+/* Removing an installed policy withdraws it. Any other file may have been a temporary one. */
+static int fail_gone(const char *reference) {
+    if (policy_is_installed_name(reference) || path_is_within(reference, SITE_DIR))
+        return fail(EKEYREVOKED, "policy %s is gone", reference);
+    return fail(ESPIPE, "its policy came from %s, which is gone; put that back, or stop the run", reference);
+}
+
 static int check_own_kept(const Caller *caller, const char *reference) {
     if (allowance_has_own_policies(caller) == 0)
         return fail(EKEYREVOKED, "user %u may no longer run policies of its own", caller->uid);
@@ -218,7 +227,7 @@ static int check_own_kept(const Caller *caller, const char *reference) {
     caller_enter(caller);
     bool missing = policy_is_missing(reference) && !policy_is_own_name(caller->uid, reference);
     caller_leave(caller);
-    return missing ? fail(EKEYREVOKED, "policy %s is gone", reference) : 0;
+    return missing ? fail_gone(reference) : 0;
 }
 
 static int check_installed_kept(const PolicySource *source, const Caller *caller) {
@@ -226,7 +235,7 @@ static int check_installed_kept(const PolicySource *source, const Caller *caller
     const char *name = source->policy;
 
     if (policy_is_missing(name))
-        return fail(EKEYREVOKED, "policy %s is gone", name);
+        return fail_gone(name);
     if (caller->uid == 0 || policy_is_shipped(name) ||
         policy_load(&(PolicySource){name, .tenant = source->tenant}, &policy) < 0)
         return 0;

@@ -66,13 +66,14 @@ int source_load(const Run *run, Policy **ret) {
     int r = source_read(run, &source);
     if (r < 0)
         return r;
-    if (path_is_within(source.policy, "/dev") && !path_is_within(source.policy, "/dev/shm"))
+    if (path_is_within(source.policy, "/proc") ||
+        (path_is_within(source.policy, "/dev") && !path_is_within(source.policy, "/dev/shm")))
         return fail(ESPIPE, "its policy came from %s, which cannot be read again", source.policy);
 
     /* An own policy's name has its owner's number, and no installed one has such a name. */
     r = access_reload_policy(&(PolicySource){source.policy, source.properties, run->tenant,
                                              .values = run->parameters, .folder = source.folder,
-                                             .workspace = run->workspace},
+                                             .workspace = run->workspace, .is_read_again = true},
                              &run->caller, run->caller.uid != 0 && strchr(run->policy, '@'), &policy);
     if (r < 0)
         return r;

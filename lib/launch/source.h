@@ -9,5 +9,5 @@
 int source_write(const Run *run, const PolicySource *source);
 
 /* Loads the run's policy as it is now, with the rights of the run's caller. -EKEYREVOKED: the policy is gone,
- * or is no longer that caller's to use. */
+ * or is no longer that caller's to use. -ESPIPE: it came from a pipe, or from a temporary file. */
 int source_load(const Run *run, Policy **ret);

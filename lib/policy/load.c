@@ -184,6 +184,8 @@ static int load_file(Loader *loader, const char *path) {
         return r;
     if (loader->policy->owner && !S_ISREG(file.st.st_mode))
         return fail(EINVAL, "%s is not a regular file", path);
+    if (loader->source->is_read_again && !S_ISREG(file.st.st_mode))
+        return fail(ESPIPE, "%s is not a regular file, so it cannot be read again", path);
     if (loader->policy->owner && (r = resolved_path_check_reachable(&file)) < 0)
         return fail_context(r, "cannot open %s", path);
     if (loader->depth == 0 && !file.has_other_writers)

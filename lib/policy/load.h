@@ -20,6 +20,7 @@ typedef struct PolicySource {
     /* Gets the names of the site's policies whose lines were taken as granted. The caller must be one that
      * they name. May be NULL. */
     Strv *ret_granted;
+    bool is_read_again; /* so a pipe fails with -ESPIPE, and is not waited for */
 } PolicySource;
 
 /* Reads the site's defaults, the policy with all it includes, and the properties, then verifies the whole. */

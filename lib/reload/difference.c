@@ -180,6 +180,16 @@ bool credential_can_rotate(const json_t *in_force, const json_t *wanted, const c
     return true;
 }
 
+bool budgets_are_in_force(const json_t *in_force, const json_t *wanted) {
+    CLEANUP(strv_clear) Strv sections = list_members(wanted, NULL);
+
+    STRV_FOREACH (section, &sections)
+        if (text_after(section, "Budget ") &&
+            !json_equal(json_object_get(in_force, section), json_object_get(wanted, section)))
+            return false;
+    return true;
+}
+
 static void compare_section(json_t *in_force, const json_t *wanted, const char *section, Strv *applied,
                             Strv *unapplied) {
     bool named = strchr(section, ' '), is_credential = text_after(section, CREDENTIAL);

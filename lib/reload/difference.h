@@ -18,3 +18,6 @@ json_t *description_without_grants(const json_t *description);
 /* Whether the secrets of the wanted credential are fit for the one in force: the two differ in nothing else
  * but their rules. */
 bool credential_can_rotate(const json_t *in_force, const json_t *wanted, const char *name);
+
+/* Whether the run has each of the wanted budgets, as it is wanted. */
+bool budgets_are_in_force(const json_t *in_force, const json_t *wanted);

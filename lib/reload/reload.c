@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "launch/launch.h"
 #include "launch/source.h"
+#include "policy/own.h"
 #include "reload/difference.h"
 #include "reload/rotation.h"
 #include "run/ending.h"
@@ -106,8 +107,26 @@ static int borrow_channels(Reload *reload) {
     return policy_read_fd(reload->channels.settings_fd, &reload->started);
 }
 
+/* Else a caller could keep a credential that the site has taken back, by giving one of its own that name. */
+static int check_not_shadowed(const Policy *started, const Policy *wanted) {
+    for (size_t i = 0; started->owner && i < started->credentials.count; i++) {
+        const Credential *old = &started->credentials.items[i],
+                         *now = policy_find_credential(wanted, old->name);
+
+        if (now && !credential_is_callers(old) && credential_is_callers(now))
+            return fail(EKEYREVOKED, "[Credential %s] is no longer the site's", old->name);
+    }
+    return 0;
+}
+
 static int load_wanted(Reload *reload) {
-    int r = source_load(reload->run, &reload->wanted);
+    CLEANUP(policy_freep) Policy *policy = NULL;
+
+    int r = source_load(reload->run, &policy);
+    if (r >= 0)
+        r = check_not_shadowed(reload->started, policy);
+    if (r >= 0)
+        reload->wanted = TAKE(policy);
     if (r < 0 && r != -EKEYREVOKED)
         return r;
     reload->hash = r < 0 ? xstrdup(HASH_WITHDRAWN) : launch_hash_policy(reload->wanted);
@@ -186,6 +205,10 @@ static int propose(const Reload *reload) {
         return proxy_fail_unanswered();
     if (result.failure)
         return fail(EINVAL, "%s", result.failure);
+    /* One of them may allow just what the policy has given up. */
+    if (reload->wanted && result.has_live_allows && reload->report->applied.count > 0)
+        strv_add(&reload->report->unapplied,
+                 "the rules of `unitbox allow` stay; only a denial overrides them");
     if (result.changed)
         strv_add(&reload->report->applied, "UpstreamProxySecret= has its new secret");
     return take_fd(&fd);
@@ -225,7 +248,7 @@ int reload_run(const Run *run, uid_t caller, ReloadReport *ret) {
 
     int r = borrow_channels(&reload);
     if (r < 0)
-        return r;
+        return fail_context(r, "nothing has changed");
     r = lock_state(&reload);
     if (r < 0)
         return r;

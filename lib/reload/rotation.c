@@ -10,6 +10,7 @@
 #include "launch/refresh-tokens.h"
 #include "launch/secrets.h"
 #include "reload/difference.h"
+#include "rules/set.h"
 
 /* Longer than a renewal that is under way, a new token and a revocation. */
 #define PATIENCE_MSEC (90 * 1000)
@@ -73,22 +74,27 @@ static int add_fd(Secrets *secrets, char *id, int fd) {
             (credential)->client_certificate, (credential)->client_key                                       \
     }
 
-/* A caller's secret comes only with a start. And a user has more say over a credential with a secret of its
- * own. */
-static bool can_replace(const char *old, const char *name) {
+static bool can_replace(const RotationInput *input, const char *old, const char *name) {
+    if (streq(old, name))
+        return true;
+    /* A caller's secret comes only with a start. */
     if (text_after(old, SECRET_OF_CALLER) || text_after(name, SECRET_OF_CALLER))
-        return streq(old, name);
-    return !text_after(old, SECRET_OF_USER) == !text_after(name, SECRET_OF_USER);
+        return false;
+    /* A user has more say over a credential with a secret of its own. */
+    if (!text_after(old, SECRET_OF_USER) != !text_after(name, SECRET_OF_USER))
+        return false;
+    /* Whoever can change the file by now could name any secret of the host's. And another secret may be worth
+     * more, so it does not come without its budgets. */
+    return input->wanted->is_fixed && budgets_are_in_force(input->in_force, input->wanted_description);
 }
 
-/* ssh-agent holds one key for the credentials that share a
- * secret. */
 static bool secrets_fit(const RotationInput *input, const Credential *old, const Credential *wanted) {
     const char *const old_names[N_SECRETS] = SECRETS_OF(old), *const names[N_SECRETS] = SECRETS_OF(wanted);
 
     for (size_t i = 0; i < N_SECRETS; i++)
-        if (names[i] && !can_replace(old_names[i], names[i]))
+        if (names[i] && !can_replace(input, old_names[i], names[i]))
             return false;
+    /* ssh-agent holds one key for the credentials that share a secret. */
     for (size_t i = 0; old->type == CREDENTIAL_SSH_KEY && i < input->started->credentials.count; i++) {
         const Credential *other = &input->started->credentials.items[i];
         const Credential *other_now = policy_find_credential(input->wanted, other->name);
@@ -120,36 +126,67 @@ static int fill(Rotation *rotation, const Opened *opened, const Credential *old,
                   find_store(opened, wanted->refresh_token));
 }
 
+static bool trusts_more(const Policy *started, const Policy *wanted) {
+    STRV_FOREACH (path, &started->network.trust_ca)
+        if (!strv_contains(&wanted->network.trust_ca, path))
+            return true;
+    return false;
+}
+
+/* Why a new secret could go where the wanted policy does not send it, or NULL. */
+static const char *find_obstacle(const RotationInput *input, const Credential *old,
+                                 const Credential *wanted) {
+    if (!credential_can_rotate(input->in_force, input->wanted_description, old->name))
+        return "has other settings now";
+    if (!secrets_fit(input, old, wanted))
+        return "names a secret that only a new run can take";
+    if (old->type != CREDENTIAL_SSH_KEY && trusts_more(input->started, input->wanted))
+        return "would still trust a TrustCA= that is removed";
+    return NULL;
+}
+
+/* The proxy cannot see a login, so the SSH helper must learn of these. */
+static void add_lost_rules(Rotation *rotation, const Credential *old, const Credential *wanted) {
+    for (size_t i = 0; i < old->allow.count; i++)
+        if (!rule_list_has_server(&wanted->allow, &old->allow.items[i]))
+            strv_add(&rotation->lost_rules, old->allow.items[i].text);
+}
+
 static int prepare_one(Rotations *rotations, const RotationInput *input, const Opened *opened,
                        const Credential *old, Strv *unapplied) {
-    const Credential *wanted = input->wanted ? policy_find_credential(input->wanted, old->name) : NULL;
     AUTO_FREE char *section = xasprintf("Credential %s", old->name);
+    bool in_force = json_object_get(input->in_force, section), is_ssh = old->type == CREDENTIAL_SSH_KEY;
+    const Credential *wanted =
+        in_force && input->wanted ? policy_find_credential(input->wanted, old->name) : NULL;
+    const char *obstacle = wanted ? find_obstacle(input, old, wanted) : NULL;
 
-    /* An earlier reload has taken it away. */
-    if (!json_object_get(input->in_force, section))
+    if (obstacle)
+        strv_take(unapplied, xasprintf("[%s] %s, so the run keeps its old secrets", section, obstacle));
+    /* The SSH helper is told each time what the run has lost, in case an earlier reload did not reach it. */
+    if (!is_ssh && (!in_force || obstacle))
         return 0;
-    /* Else a new secret could go to the old issuer. */
-    if (wanted && !(credential_can_rotate(input->in_force, input->wanted_description, old->name) &&
-                    secrets_fit(input, old, wanted))) {
-        strv_take(unapplied,
-                  xasprintf("[%s] has other settings now, so the run keeps its old secrets", section));
-        return 0;
-    }
 
     Rotation *rotation = &rotations->items[rotations->count];
     rotations->credentials[rotations->count++] = old;
-    *rotation = (Rotation){xstrdup(old->name), .removed = !wanted};
-    int r = wanted ? fill(rotation, opened, old, wanted) : 0;
-    if (r < 0 || rotations->login_fd <= 0 || old->type == CREDENTIAL_SSH_KEY)
+    *rotation = (Rotation){xstrdup(old->name), .removed = !wanted, .keeps_key = obstacle};
+    if (is_ssh && wanted)
+        add_lost_rules(rotation, old, wanted);
+    int r = wanted && !obstacle ? fill(rotation, opened, old, wanted) : 0;
+    if (r < 0 || rotations->login_fd <= 0 || is_ssh)
         return r;
     return add_fd(&rotation->secrets, secret_id(input->started->network.proxy.secret), rotations->login_fd);
 }
 
-static int prepare_login(Rotations *rotations, const RotationInput *input, const Opened *opened) {
+static int prepare_login(Rotations *rotations, const RotationInput *input, const Opened *opened,
+                         Strv *unapplied) {
     const UpstreamProxy *old = &input->started->network.proxy, *wanted = &input->wanted->network.proxy;
 
     if (!old->secret || !wanted->secret || !streq(old->host, wanted->host) || old->port != wanted->port)
         return 0;
+    if (!can_replace(input, old->secret, wanted->secret)) {
+        strv_add(unapplied, "UpstreamProxySecret= names a secret that only a new run can take");
+        return 0;
+    }
     int fd = copy_fd(find_file(opened, wanted->secret));
     if (fd < 0)
         return fd;
@@ -163,7 +200,7 @@ int rotations_prepare(Rotations *rotations, const RotationInput *input, Strv *un
 
     int r = input->wanted ? open_all(input, &opened) : 0;
     if (r >= 0 && input->wanted)
-        r = prepare_login(rotations, input, &opened);
+        r = prepare_login(rotations, input, &opened, unapplied);
     for (size_t i = 0; r >= 0 && i < credentials->count; i++)
         r = prepare_one(rotations, input, &opened, &credentials->items[i], unapplied);
     return r;

@@ -440,3 +440,22 @@ def test_lease_on_an_own_policy_holds_nobody_up(unitbox, attempt, own, request):
         fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
         result = unitbox("run", "--dry-run", "--policy", "mine", "true", user="tester")
     assert "temporarily unavailable" in result.stderr and attempt("") == ""
+
+
+@pytest.mark.once
+def test_own_file_keeps_no_credential_that_the_site_took_back(unitbox, own, site, secret, user_secret, serve,
+                                                              ca, run_name):
+    def reaches():
+        return unitbox("exec", run_name, "sh", "-c", CALL + " -f", user="tester").status == 0
+
+    serve("api.test")
+    secret("key"), user_secret("key", "mine-0123456789")
+    network = f"[Network]\nAllowPrivate=127.0.0.0/8\nTrustCA={ca.path}\n"
+    site(f"{network}{STATIC}Secret=key")
+    own("")
+    alive = start_ready(unitbox, "--policy", "mine", "-u", run_name, *WAITING, user="tester")
+    assert reaches()
+    site(network)
+    own(f"{STATIC}Secret=user:key")
+    assert "no longer the site's" in unitbox("reload", run_name, user="tester").stderr and not reaches()
+    alive.communicate()

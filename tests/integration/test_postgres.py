@@ -494,7 +494,7 @@ def test_why_check_and_learn(unitbox, under, run_name):
     assert "\n#Allow=postgres://db.test/postgres sql.statement=select\n" in learned
 
 
-def test_reload_narrows_what_a_session_may_do(unitbox, under, server, run_name):
+def test_reload_narrows_a_session_and_rotates_its_password(unitbox, under, server, secret, run_name):
     path = under(f"Allow={URL}\n")
     shell = Session(unitbox.start("run", "-u", run_name, "--policy", path, "sh"))
     statements = "TABLE stock", "TABLE pairs", "INSERT INTO log VALUES (1)", "SELECT sneak() FROM stock"
@@ -506,4 +506,13 @@ def test_reload_narrows_what_a_session_may_do(unitbox, under, server, run_name):
     path.write_text(path.read_text().replace(URL, f"{URL} sql.statement=select sql.table=stock"))
     assert "cut 1 transfer" in unitbox("reload", run_name).stderr
     assert shell.ask(probes) == "0 1 1 1"
+
+    secret("db", "the-next-password")
+    server("ALTER USER agent PASSWORD 'the-next-password'")
+    try:
+        assert shell.ask(probes) == "2 2 2 2"
+        assert "[Credential db] has its new secrets" in unitbox("reload", run_name).stderr
+        assert shell.ask(probes) == "0 1 1 1"
+    finally:
+        server(f"ALTER USER agent PASSWORD '{PASSWORD}'")
     shell.end()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import threading
 
 import jwt
@@ -84,7 +85,8 @@ def test_a_run_keeps_what_both_policies_allow(unitbox, policy, serve, ca, run_na
     assert report["applied"] == ["Allow=api.test is removed", "Allow=gone.test is removed",
                                  "Deny=api.test/v1/denied is added", "Ask=GET api.test/v1/asked is added"]
     assert [line.split(" ")[0] for line in report["unapplied"]] == [
-        "UploadMax=", "Allow=new.test", "Deny=api.test/v1/old"]
+        "UploadMax=", "Allow=new.test", "Deny=api.test/v1/old", "the"]
+    assert "`unitbox allow` stay" in report["unapplied"][-1]
     assert shell.ask(probes) == after
     assert status(unitbox, run_name)["policy_state"] == "partly-reloaded"
     entry = journal(run_name, "policy-change")[-1]
@@ -262,6 +264,58 @@ def test_secrets_of_each_origin_and_their_failures(unitbox, policy, secret, user
     edit(path, "AllowUsers=tester", "AllowUsers=neighbour")
     assert "no longer names user" in reload(unitbox, "--policy", path.stem) and sent() == []
     assert shell.end()[0] == 0
+
+
+@pytest.mark.once
+def test_a_new_secret_is_held_back_where_the_policy_would_not_send_it(unitbox, credential, secret, serve, ca,
+                                                                      session, folder, run_name):
+    def key_after_reload(words):
+        assert words in reload(unitbox, run_name)
+        shell.ask(CALL)
+        return bearer(server.requests[-1])
+
+    server = serve("api.test")
+    first, other = secret("key"), secret("other")
+    text = credential(STATIC).read_text()
+    path = folder / "temporary.policy"
+    path.write_text(text)
+    shell = session(path)
+
+    path.unlink()
+    result = unitbox("reload", run_name)
+    assert result.status == 1 and "nothing has changed" in result.stderr and "is gone" in result.stderr
+    os.mkfifo(path)
+    assert "policy_state" not in status(unitbox, run_name)
+    assert "cannot be read again" in unitbox("reload", run_name).stderr
+
+    path.unlink()
+    renamed = text.replace("Secret=key", "Secret=other")
+    path.write_text(renamed)
+    shutil.chown(path, "tester")
+    assert key_after_reload("only a new run can take") == first
+    shutil.chown(path, "root")
+    path.write_text(renamed + "[Budget calls]\nMatch=api.test\nRequestsMax=1\n")
+    assert key_after_reload("only a new run can take") == first
+    path.write_text(renamed.replace(f"TrustCA={ca.path}", ""))
+    assert key_after_reload("a TrustCA= that is removed") == first
+    path.write_text(renamed)
+    assert key_after_reload("has its new secrets") == other
+    shell.end()
+
+
+@pytest.mark.once
+def test_a_program_mints_with_the_new_secret_while_the_run_is_paused(unitbox, credential, secret, serve,
+                                                                     session, run_name):
+    server = serve("api.test")
+    secret("key")
+    shell = session(credential(STATIC.replace("static", "exec"), "Command=/bin/sed s/^/from-/\nLifetime=1h"))
+    assert unitbox("pause", run_name).status == 0
+    replace_secret("key", "second-value")
+    assert "has its new secrets" in reload(unitbox, run_name)
+    assert unitbox("resume", run_name).status == 0
+    shell.ask(CALL)
+    shell.end()
+    assert bearer(server.requests[0]) == "from-second-value"
 
 
 def test_a_token_is_minted_with_the_new_secret_and_revoked_with_its_credential(

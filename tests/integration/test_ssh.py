@@ -251,3 +251,36 @@ def test_reload_rotates_a_key_and_takes_it_away(unitbox, keys, ssh_policy, secre
     assert "[Credential deploy] is removed" in unitbox("reload", run_name).stderr
     assert "Permission denied" in shell.ask("ssh -oBatchMode=yes git.test whoami 2>&1")
     assert shell.end()[0] == 0
+
+
+def test_reload_takes_a_server_from_a_key_and_spares_other_keys(unitbox, keys, ssh_policy, secret, run_name):
+    """The network still reaches that server."""
+    other = f"Allow=tcp://other.test:22\nHostKey=other.test {(keys / 'other.test.pub').read_text()}"
+    secret("second", (keys / "second").read_text())
+    path = Path("/etc/unitbox/policies", ssh_policy(f"""{other}
+[Credential second]
+Type=ssh-key
+Secret=second
+User=tester
+Allow=tcp://a.corp.test:2200
+HostKey=a.corp.test {(keys / "second.pub").read_text()}
+[Network]
+Allow=tcp://other.test:22""") + ".policy")
+    shell = Session(unitbox.start("run", "-u", run_name, "--policy", path, "sh"))
+    logins = "".join(f"ssh -oBatchMode=yes {place} true 2>>errors; echo $?; "
+                     for place in ("git.test", "other.test", "-p2200 a.corp.test"))
+    shell.ask(" (ssh -n other.test 'echo in; sleep 20'; echo out) >open 2>&1 & "
+              "until [ -s open ]; do sleep 0.02; done")
+
+    secret("deploy", (keys / "second").read_text())
+    result = unitbox("reload", run_name)
+    assert result.status == 1 and "the key of another credential" in result.stderr
+    assert shell.ask(logins) == "0 0 0"
+
+    secret("deploy", "A note above the same key.\n" + (keys / "user").read_text())
+    assert "is up to date" in unitbox("reload", run_name).stderr
+    path.write_text(path.read_text().replace(other, ""))
+    result = unitbox("reload", run_name)
+    assert result.status == 0 and "cut 1 transfer" in result.stderr, result
+    assert shell.ask(logins) == "0 255 0"
+    assert "no longer allows" in shell.end()[1]

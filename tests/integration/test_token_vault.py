@@ -106,6 +106,23 @@ def test_child_token(session, credential, vault, journal, run_name):
     assert results(journal(run_name, "token-revoke")) == ["revoked"]
 
 
+def test_reload_rotates_the_parent_token(unitbox, session, credential, vault, secret, run_name):
+    def parent():
+        made = vault("auth/token/create", {"policies": ["parent", "billing"]})
+        return secret("parent", made["auth"]["client_token"])
+
+    old = parent()
+    agent = session(credential(VAULT, "Policies=billing\nAllow=GET https://vault.test:8200/v1/"))
+    parent()
+    assert "has its new secrets" in unitbox("reload", run_name).stderr
+    # That takes its children with it.
+    vault("auth/token/revoke", {"token": old})
+    before = vault.tokens()
+    read = 'curl -sS -H "X-Vault-Token: $TOKEN" https://vault.test:8200/v1/secret/data/billing'
+    assert "hello" in agent.ask(read)
+    assert agent.end()[0] == 0 and vault.tokens() == before - 1
+
+
 def test_policies_are_read_as_vault_reads_them(shell, credential, vault):
     result = shell(credential(VAULT, "Policies=Billing default\nAllow=GET https://vault.test:8200/v1/"),
                    'curl -sS -H "X-Vault-Token: $TOKEN" https://vault.test:8200/v1/auth/token/lookup-self')

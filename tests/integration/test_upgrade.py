@@ -239,6 +239,8 @@ def test_live_runs_end_with_their_own_programs(release, unitbox, ok, workers, po
         for who, user in callers.items():
             attached, detached, stopped = (f"{who}-{kind}" for kind in ("attached", "detached", "stopped"))
             assert json.loads(ok("status", "--json", attached, user=user))["state"] == "running"
+            refused = unitbox("reload", attached, user=user)
+            assert refused.status == 1 and re.search("nothing has changed.*unitbox 0.1", refused.stderr)
             ok("allow", attached, "gate.test", user=user)
             ok("deny", attached, "gate.test", user=user)
             workers.finish(attached, user)

@@ -189,10 +189,30 @@ void ceilings_bound_session(const Ceilings *ceilings, DatabaseSession *session, 
         }
 }
 
-bool ceilings_have_narrowed(const Ceilings *ceilings, const Policy *first, const Target *server) {
-    size_t last = ceilings->count - 1;
+static const Policy *before_last(const Ceilings *ceilings, const Policy *first) {
+    return ceilings->count > 1 ? ceilings->items[ceilings->count - 2] : first;
+}
 
-    return policy_is_narrowed(last > 0 ? ceilings->items[last - 1] : first, ceilings->items[last], server);
+bool ceilings_have_narrowed(const Ceilings *ceilings, const Policy *first, const Target *server) {
+    return policy_is_narrowed(before_last(ceilings, first), ceilings->items[ceilings->count - 1], server);
+}
+
+static bool has_server(const Credential *credential, const Target *server) {
+    for (size_t i = 0; credential && i < credential->allow.count; i++)
+        if (rule_covers_server(&credential->allow.items[i], server))
+            return true;
+    return false;
+}
+
+bool ceilings_have_taken_login(const Ceilings *ceilings, const Policy *first, const Target *server) {
+    const CredentialList *had = &before_last(ceilings, first)->credentials;
+    const Policy *last = ceilings->items[ceilings->count - 1];
+
+    for (size_t i = 0; i < had->count; i++)
+        if (has_server(&had->items[i], server) &&
+            !has_server(policy_find_credential(last, had->items[i].name), server))
+            return true;
+    return false;
 }
 
 typedef struct Passage {

@@ -46,6 +46,8 @@ void ceilings_bound_session(const Ceilings *ceilings, DatabaseSession *session, 
 
 /* Whether the last ceiling has narrowed the rules for a server. `first` is the first policy. */
 bool ceilings_have_narrowed(const Ceilings *ceilings, const Policy *first, const Target *server);
+/* Whether it has taken the server from a credential, with which a tunnel may have logged in. */
+bool ceilings_have_taken_login(const Ceilings *ceilings, const Policy *first, const Target *server);
 /* Whether the last one surely allows a request under way, whose content may be gone. `rule` has let it
  * through or holds it, and is NULL for AskUnlisted=. `asked` is whether a person decides. */
 bool ceilings_still_allow(const Ceilings *ceilings, const Target *target, const Credential *const *carried,
