@@ -27,10 +27,12 @@ UNSANITIZED = ("audit boundaries changes_random check command_line commits defau
 SANITIZED = [module for path in sorted(CHECKOUT.glob("tests/integration/test_*.py"))
              if (module := path.stem.removeprefix("test_")) not in UNSANITIZED]
 # Modules to which Debian 13's systemd and libraries add little.
-ABOUT_OWN_LOGIC = ("approvals budgets capture changes changes_random check command_line conditions "
-                   "egress_content egress_wildcards learn live_rules quickstart rule_text shipped token_aws "
-                   "token_identity token_issuers token_refresh token_signed token_vault tutorial hiding "
-                   "merge").split()
+ABOUT_OWN_LOGIC = ("approvals audit_search budgets cache callers_files capture changes changes_random "
+                   "check command_line conditions copy defaults egress_content egress_reach "
+                   "egress_wildcards files frames hiding home input learn live_rules merge metrics "
+                   "one_reading own_policies path_secrets paths postgres_mock quickstart refusals "
+                   "rule_text selection shipped snapshots token_aws token_identity token_issuers "
+                   "token_refresh token_signed token_vault tutorial").split()
 NO_CONDA = "needs conda-forge"
 
 
