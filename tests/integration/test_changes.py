@@ -103,9 +103,11 @@ def test_lifecycle(box, unitbox, journal):
     box.verb("discard")
     assert box.name not in unitbox("list").stdout and not box.has("big")
     assert "no changes" in box.verb("discard", status=1).stderr
-    assert [(entry["UNITBOX_RESULT"], entry.get("UNITBOX_PATH")) for entry in journal(box.name)
-            if entry["UNITBOX_EVENT"] in ("changes", "apply")] == [
-        ("kept", ["big", "kept"]), ("applied", "kept"), ("discarded", None)]
+    kept, *later = [(entry["UNITBOX_RESULT"], entry.get("UNITBOX_PATH")) for entry in journal(box.name)
+                    if entry["UNITBOX_EVENT"] in ("changes", "apply")]
+    # The journal does not keep the order of an entry's fields.
+    assert (kept[0], sorted(kept[1])) == ("kept", ["big", "kept"])
+    assert later == [("applied", "kept"), ("discarded", None)]
 
 
 def test_changes_apply_acts_only_on_success(box):

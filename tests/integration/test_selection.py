@@ -16,7 +16,8 @@ def test_one_command_acts_on_a_tenants_runs(unitbox, policy, run_name, journal):
 
     def listed(*options, state=None, user=None):
         records = json.loads(unitbox("list", "--json", *options, user=user).stdout)
-        return "".join(record["run"][-1] for record in records if state in (None, record["state"]))
+        return "".join(record["run"][-1] for record in records
+                       if record["run"].startswith(run_name) and state in (None, record["state"]))
 
     assert [listed("--tenant", "acme"), listed("--policy", mine), listed("--tenant", "acme", user="tester"),
             listed("--policy", mine, "--tenant", "acme-eu"), listed("--tenant", "ac")] == [
