@@ -149,7 +149,9 @@ static int become(void *userdata) {
 
     execvp(program, spawning->arguments.items);
     if (errno == ENOENT) {
-        fail(errno, "%s: not found in the run, which sees /usr, its workspace and what ReadOnly= names",
+        fail(errno,
+             "%s: not found in the run, which sees its Base= or else /usr, its workspace and what ReadOnly= "
+             "names",
              program);
         return give_up(command, EXIT_NOT_FOUND);
     }

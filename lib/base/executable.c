@@ -77,6 +77,13 @@ char *executable_read_interpreter(const char *path) {
     return NULL;
 }
 
+bool executable_is_compiled(const char *path) {
+    AUTO_CLOSE int fd = open_program(path);
+    char magic[SELFMAG];
+
+    return fd >= 0 && pread(fd, magic, SELFMAG, 0) == SELFMAG && memcmp(magic, ELFMAG, SELFMAG) == 0;
+}
+
 char *executable_read_loader(const char *path) {
     AUTO_CLOSE int fd = open_program(path);
     char loader[PATH_MAX] = "";

@@ -17,6 +17,7 @@ const char *environment_get(char *const *environment, const char *name);
 
 /* Whether it is a regular file that the effective user may run. */
 bool executable_exists(const char *path);
+bool executable_is_compiled(const char *path);
 /* In the absolute folders of a PATH. A name that is an absolute path stands for itself. NULL if there is
  * none. */
 char *executable_find(const char *name, const char *folders);

@@ -66,8 +66,10 @@ static void open_program_part(Launch *launch, const char *home, const char *part
         return;
     }
     strv_add(&launch->run->shown, resolved.path);
-    /* Root owns /opt too, and what is closed to other users there is not meant for an agent. */
-    const bool as_owner = caller->uid != 0 || path_is_within(resolved.path, home);
+    /* What is closed to other users in a public installation is not meant for an agent. Nor is any of root's.
+     */
+    const bool is_private = caller->uid != 0 && !(resolved.st.st_mode & S_IROTH);
+    const bool as_owner = is_private || path_is_within(resolved.path, home);
     view_paths_add(&launch->paths, PATH_PROGRAM, part, &resolved)->as_owner = as_owner;
 }
 

@@ -8,6 +8,7 @@
 #include "base/quantity.h"
 #include "base/text.h"
 #include "changes/store/tree.h"
+#include "launch/project.h"
 
 typedef struct Program {
     const char *path, *folder, *prefix; /* each the folder of the one before */
@@ -31,6 +32,12 @@ static void add_parts(Installation *found, const char *folder, const char *names
 static bool has_own_prefix(const Program *program) {
     return !path_is_within(program->home, program->prefix) && !streq(basename(program->prefix), ".local") &&
            !streq(program->prefix, "/opt");
+}
+
+/* nvm, pyenv and their kin are clones themselves, and install into "versions". */
+static bool is_of_project(const Program *program) {
+    AUTO_FREE char *project = project_find(program->folder, program->home);
+    return project && !text_after(program->path + strlen(project), "/versions/");
 }
 
 /* npm keeps a global package's dependencies inside it. Other managers put them beside it. */
@@ -80,7 +87,6 @@ static bool find_rustup_proxy(const Program *program, Installation *found) {
     AUTO_FREE char *rustup = xasprintf("%s/rustup", program->folder),
                    *usual = xasprintf("%s/.rustup", program->home);
     const char *named = environment_get(program->environment, "RUSTUP_HOME");
-    const char *root = named && *named == '/' ? named : usual;
     CLEANUP(strv_clear) Strv names = {0};
     struct stat st;
 
@@ -93,6 +99,9 @@ static bool find_rustup_proxy(const Program *program, Installation *found) {
         if (is_same_file(path, &st))
             strv_take(&found->parts, TAKE(path));
     }
+    AUTO_FREE char *root = realpath(named && *named == '/' ? named : usual, NULL);
+    if (!root)
+        return true;
     /* It would try to create the last three. */
     add_parts(found, root, "toolchains settings.toml update-hashes downloads tmp");
     strv_take(&found->variables, xasprintf("RUSTUP_HOME=%s", root));
@@ -102,8 +111,10 @@ static bool find_rustup_proxy(const Program *program, Installation *found) {
 /* As pipx and uv make for each tool. */
 static bool find_virtual_environment(const Program *program, Installation *found) {
     AUTO_CLOSE int prefix_fd = open_resolved(AT_FDCWD, program->prefix, O_PATH, 0);
-    AUTO_FREE char *text = NULL;
+    AUTO_FREE char *text = NULL, *project = project_find(program->folder, program->home);
 
+    if (project && path_is_within(project, program->prefix))
+        return false;
     if (!has_own_prefix(program) || tree_read_file(prefix_fd, "pyvenv.cfg", 64 * KIB, &text, NULL) < 0)
         return false;
     add_parts(found, program->prefix, "bin lib lib64 include share pyvenv.cfg");
@@ -127,12 +138,11 @@ static bool find_user_script(const Program *program, Installation *found) {
     if (!streq(basename(program->prefix), ".local") || !interpreter ||
         !text_after(basename(interpreter), "python"))
         return false;
-    strv_add(&found->parts, program->path);
     tree_list_path(lib, &names);
     STRV_FOREACH (name, &names)
         if (text_after(name, "python"))
             strv_take(&found->parts, xasprintf("%s/%s", lib, name));
-    if (found->parts.count > 1)
+    if (found->parts.count > 0)
         strv_take(&found->variables, xasprintf("PYTHONUSERBASE=%s", program->prefix));
     return true;
 }
@@ -142,10 +152,22 @@ static bool find_in_opt(const Program *program, Installation *found) {
     AUTO_FREE char *top =
         below ? xstrndup(program->path, (size_t)(strchrnul(below, '/') - program->path)) : NULL;
 
-    if (!top || path_is_within(program->home, top))
+    if (!top || path_is_within(program->home, top) || is_of_project(program))
         return false;
     strv_take(&found->parts, TAKE(top));
     return true;
+}
+
+/* As Gradle and Kotlin have, whose programs are scripts. */
+static bool has_jars(const char *prefix) {
+    AUTO_FREE char *lib = xasprintf("%s/lib", prefix);
+    CLEANUP(strv_clear) Strv names = {0};
+
+    tree_list_path(lib, &names);
+    STRV_FOREACH (name, &names)
+        if (text_ends_with(name, ".jar"))
+            return true;
+    return false;
 }
 
 /* A folder with bin and lib, as nvm has for each version. Settings in its etc may hold a token. */
@@ -153,7 +175,7 @@ static bool find_prefix(const Program *program, Installation *found) {
     /* Go's, Java's and Codex's need more than the usual folders. */
     static const char *const marks[] = {"go.env", "lib/modules", "codex-package.json"};
 
-    if (!streq(basename(program->folder), "bin") || !has_own_prefix(program))
+    if (!streq(basename(program->folder), "bin") || !has_own_prefix(program) || is_of_project(program))
         return false;
     for (size_t i = 0; i < ELEMENTS(marks); i++)
         if (has(program->prefix, marks[i])) {
@@ -161,6 +183,9 @@ static bool find_prefix(const Program *program, Installation *found) {
             return true;
         }
     if (!has(program->prefix, "lib") && !has(program->prefix, "libexec"))
+        return false;
+    /* Anyone's folder of scripts may look so. An installed script brings its prefix by its interpreter. */
+    if (!executable_is_compiled(program->path) && !has_jars(program->prefix))
         return false;
     add_parts(found, program->prefix, "bin lib lib64 libexec include share");
     return true;
@@ -177,7 +202,6 @@ void installation_find(const char *path, const char *home, char *const *environm
     for (size_t i = 0; i < ELEMENTS(layouts); i++)
         if (layouts[i](&program, ret))
             return;
-    strv_add(&ret->parts, path);
 }
 
 bool installation_is_virtual(const char *path) {

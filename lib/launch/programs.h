@@ -3,8 +3,9 @@
 /* Finds a program as the caller's shell would, and what it takes to run it in a view that has only /usr: its
  * installation, its interpreter's, and the links on the way. All of it runs with the caller's rights.
  *
- * The caller's own files are trusted to say where to go on. The workspace's are not: a repository could
- * otherwise have any of the caller's files shown by a link or a "#!" line. */
+ * A repository must not have the caller's files shown by a link or a "#!" line. So none in the workspace is
+ * followed. Any other folder may be a clone too, or was a workspace once. So a link or line there leads only
+ * to an installation or a compiled program, and no part of an installation is a link out of it. */
 
 #include "base/strv.h"
 

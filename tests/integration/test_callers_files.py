@@ -59,13 +59,19 @@ def test_import_copies_without_secrets(run, home, journal, run_name):
     assert run(settings + "\nShow=.npmrc", "cat", ".npmrc").stdout == "_authToken=SECRET"
 
 
+IN_STRINGS = ["DB_TOKEN=my-SECRET", "Authorization: Bearer SECRET-6", "Bash(PGPASSWORD='my-SECRET' psql:*)",
+              "x-api-key: SECRET-7", "notify --token SECRET-8", '{"token": "SECRET-9"}']
+HARMLESS = ["Read(./secrets/**)", "Bash(gh auth token:*)", "Authorization: Bearer ${TOKEN_1}",
+            "KEY_TOKEN=$MY_TOKEN", "Never print a token: anything else is fine"]
+
+
 def test_keys_in_imported_settings_stay_outside(run, home):
     home.write({
         "settings.json": json.dumps({
             "model": "opus", "apiKeyHelper": "echo SECRET-1", "env": {
                 "ANTHROPIC_API_KEY": 'SECRET"-2', "MAX_TOKENS": "32000", "DB": "postgres://me:SECRET@db/x"},
             "allow": ["Bash(curl -H 'x: sk-ant-SECRET0123456789012345')"],
-            "args": ["--api-key", "SECRET-3", "-v"]}, indent=1),
+            "args": ["--api-key", "SECRET-3", "-v", *IN_STRINGS, *HARMLESS], "X-Auth": "SECRET-5"}, indent=1),
         "config.toml": "# don't\nenv_key = 'OPENAI_API_KEY'\nenv = { GH_TOKEN = 'SECRET-4', A = 'b' }\n"})
 
     result = run("Import=~/settings.json ~/config.toml", "sh", "-c", "cat *.json; echo @; cat *.toml")
@@ -74,7 +80,8 @@ def test_keys_in_imported_settings_stay_outside(run, home):
     assert json.loads(as_json) == {
         "model": "opus", "hidden_apiKeyHelper": "hidden", "allow": ["hidden"],
         "env": {"hidden_ANTHROPIC_API_KEY": "hidden", "MAX_TOKENS": "32000", "DB": "hidden"},
-        "args": ["--api-key", "hidden", "-v"]}
+        "args": ["--api-key", "hidden", "-v", *["hidden"] * len(IN_STRINGS), *HARMLESS],
+        "hidden_X-Auth": "hidden"}
     assert tomllib.loads(as_toml) == {"env_key": "OPENAI_API_KEY",
                                       "env": {"hidden_GH_TOKEN": "hidden", "A": "b"}}
     assert "the keys in ~/settings.json" in result.stderr
@@ -130,17 +137,18 @@ def say(text):
     return f"#!/bin/sh\necho {text}\n"
 
 
+SHELL = Path("/bin/sh").read_bytes()
 NVM = ".nvm/versions/node/v22.0.0"
 UV = ".local/share/uv"
 # Each installer's layout, in small. A program prints its name only if it has reached all that it needs.
 INSTALLED = {
-    f"{NVM}/bin/node": '#!/bin/sh\n. "$1"', f"{NVM}/etc/npmrc": "_auth=SECRET",
+    f"{NVM}/bin/node": SHELL, ".nvm/.git/HEAD": "", ".git/HEAD": "", f"{NVM}/etc/npmrc": "_auth=SECRET",
     f"{NVM}/lib/node_modules/npm/.env": "SECRET",
     f"{NVM}/bin/from-nvm": Path("../lib/node_modules/@a/b/cli.js"),
     f"{NVM}/lib/node_modules/@a/b/cli.js": "#!/usr/bin/env node\necho from-nvm",
     ".npm-global/bin/from-prefix": Path("../lib/node_modules/c/bin/c"), ".npm-global/etc/npmrc": "SECRET",
     ".npm-global/lib/node_modules/c/bin/c":
-        '#!/usr/bin/env -S node\ncat "$(dirname "$(realpath "$1")")/../x"',
+        '#!/usr/bin/env -S node\ncat "$(dirname "$(realpath "$0")")/../x"',
     ".npm-global/lib/node_modules/c/x": "from-prefix\n", ".npm-global/lib/node_modules/d/x": "SECRET",
     ".pyenv/shims/from-pyenv": '#!/bin/sh\nexec /home/tester/.pyenv/libexec/pyenv exec "${0##*/}"',
     ".pyenv/libexec/pyenv": '#!/bin/sh\ncd "${0%/*}/.."; exec "versions/$(cat version)/bin/$2"',
@@ -182,11 +190,38 @@ def test_callers_programs_run_and_bring_nothing_else(run, home, journal, run_nam
     assert run("", "native", user="neighbour", path=[home / ".local/bin"]).status == 127
 
 
-def test_roots_program_in_opt_shows_only_what_is_public(unitbox, write_file):
+def test_no_project_passes_for_an_installation(run, home):
+    home.write({
+        "dotfiles/.git/HEAD": "", "dotfiles/bin/linked": say("linked"), "dotfiles/bin/other": "SECRET",
+        "dotfiles/lib/x": "SECRET", ".local/bin/linked": Path("../../dotfiles/bin/linked"),
+        "work/.git/HEAD": "", "work/a/bin/built": SHELL, "work/a/lib/source.c": "SECRET",
+        "bin/built": home / "work/a/bin/built",
+        "scripts/bin/plain": say("plain"), "scripts/lib/x": "SECRET",
+        "gradle/bin/gradle": "#!/bin/sh\ncat /home/tester/gradle/lib/a.jar", "gradle/lib/a.jar": "gradle\n",
+        # What a repository could hold.
+        "private/diary": "SECRET", "private/deploy": say("SECRET"), "private/backup": say("SECRET"),
+        "private/bin/jq": say("SECRET"), "app/bin": home / "private/bin",
+        "old/.env": "SECRET", "old/.venv/pyvenv.cfg": "", "old/.venv/share": home / "private",
+        "old/.venv/bin/tool": say("tool"), "old/.venv/bin/python": home / "private/deploy",
+        "old/.venv/bin/pip": "#!/home/tester/private/backup\n",
+        "skills/.git/HEAD": "", "skills/out": home / "private", "skills/in": Path("a"), "skills/a": "in\n"})
+    script = "linked; built -c 'echo built'; plain; gradle; tool; cat ~/skills/in; grep -rs SECRET /home"
+    settings = "Programs=linked built plain gradle tool python pip jq\nImport=~/skills"
+    path = [".local/bin", "bin", "scripts/bin", "gradle/bin", "old/.venv/bin", "app/bin"]
+
+    result = run(settings, "-d", "sh", "-c", script, cwd=home / "app", path=path)
+
+    assert result.stdout.split() == ["linked", "built", "plain", "gradle", "tool", "in"], result
+    assert "~/skills/out, a link out of its repository" in result.stderr
+
+
+def test_program_in_opt_shows_only_what_is_public(unitbox, run, write_file):
     write_file("/opt/tool/bin/tool", "#!/bin/sh\ncat /opt/tool/data /opt/tool/closed /opt/tool/.env", 0o755)
     for name, mode in ("data", 0o644), ("closed", 0o600), (".env", 0o644):
         write_file(f"/opt/tool/{name}", name, mode)
     assert unitbox("run", "tool", env={"PATH": "/usr/bin:/opt/tool/bin"}).stdout == "data"
+    output("chown", "-R", "tester:", "/opt/tool")
+    assert run("", "tool", path=["/opt/tool/bin"]).stdout == "data"
 
 
 def test_what_a_workspaces_program_lacks_is_named(run, home):

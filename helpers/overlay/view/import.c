@@ -5,9 +5,11 @@
  * there. No copy takes the place of anything. */
 
 #include <limits.h>
+#include <pwd.h>
 #include <sys/sendfile.h>
 
 #include "base/alloc.h"
+#include "base/executable.h"
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -17,6 +19,7 @@
 #include "changes/store/hide.h"
 #include "changes/store/tree.h"
 #include "launch/paths.h"
+#include "launch/project.h"
 #include "view.h"
 
 /* Of all that one run gets. */
@@ -195,12 +198,28 @@ static int list_one(void *context, int dir_fd, const char *path, const char *nam
 static int import(Copier *copier, const char *named, const ResolvedPath *source, const char *place,
                   bool follows_links);
 
+/* A cloned collection of skills could have any of the caller's files copied. */
+static bool leaves_project(const Copier *copier, const char *link, const char *target) {
+    const struct passwd *user = getpwuid(copier->caller->uid);
+
+    caller_enter(copier->caller);
+    AUTO_FREE char *home = user ? realpath(user->pw_dir, NULL) : NULL, *folder = path_folder(link);
+    AUTO_FREE char *project = project_find(folder, home ?: "/nonexistent");
+    caller_leave(copier->caller);
+    return project && !path_is_within(target, project);
+}
+
 /* Skills and settings are often links into another of the caller's folders. */
 static int import_target(Copier *copier, const char *link, const char *place) {
     CLEANUP(resolved_path_clear) ResolvedPath target = RESOLVED_PATH_INIT;
 
     if (paths_open_callers(link, copier->caller, &(SecretList){0}, &target) < 0)
         return 0;
+    if (leaves_project(copier, link, target.path)) {
+        strv_take(&copier->view->stage->layers.notes,
+                  xasprintf("it went without ~/%s, a link out of its repository: name it in Import=", place));
+        return 0;
+    }
     return import(copier, link, &target, place, false);
 }
 

@@ -72,6 +72,7 @@ static const SecretKind kinds[] = {
     {"service-account*", key_words},
     {"service_account*", key_words},
     {".npmrc", token_words},
+    {"npmrc", token_words},
     {".yarnrc.yml", token_words},
     {".pypirc", token_words},
 };
@@ -359,6 +360,7 @@ int secrets_find(Mask *mask, const Strv *show, int shown_fd, const Manifest *man
 
 typedef struct Survey {
     const char *top;
+    int root_fd;
     Strv named, settings, unlisted;
     size_t count;
 } Survey;
@@ -375,8 +377,10 @@ static const SecretKind *find_kind_at(const char *top, const char *path) {
 
     while (start > path && start[-1] != '/')
         start--;
-    snprintf(folder, sizeof(folder), "%.*s", (int)strcspn(start, "/"), start);
-    return find_kind(name > path ? folder : top, name);
+    if (name == path || name - start > NAME_MAX + 1)
+        return find_kind(top, name);
+    *(char *)mempcpy(folder, start, (size_t)(name - 1 - start)) = 0;
+    return find_kind(folder, name);
 }
 
 static int survey_one(void *context, int dir_fd, const char *path, const char *name, bool is_folder) {
@@ -384,14 +388,8 @@ static int survey_one(void *context, int dir_fd, const char *path, const char *n
 
     if (++survey->count > SURVEYED_MAX)
         return fail(E2BIG, "it holds more than %d files, too many to search for secrets", SURVEYED_MAX);
-    if (is_folder) {
-        AUTO_CLOSE int fd = tree_open(dir_fd, name, O_RDONLY | O_DIRECTORY);
-
-        /* What is in it could still be opened by name. */
-        if (fd == -EACCES && faccessat(dir_fd, name, X_OK, AT_EACCESS) == 0)
-            strv_add(&survey->unlisted, path);
-        return fd >= 0;
-    }
+    if (is_folder)
+        return 1;
     if (find_kind_at(survey->top, path))
         strv_add(&survey->named, path);
     else if (within_git_folder(path) &&
@@ -400,12 +398,23 @@ static int survey_one(void *context, int dir_fd, const char *path, const char *n
     return 0;
 }
 
+/* What is in a closed folder could still be opened by name. Other mounts are not shown. */
+static int survey_closed(void *context, const char *path, int error) {
+    Survey *survey = context;
+
+    if (error != -EACCES)
+        return error == -EXDEV ? 0 : error;
+    if (faccessat(survey->root_fd, path, X_OK, AT_EACCESS) == 0)
+        strv_add(&survey->unlisted, path);
+    return 0;
+}
+
 int secrets_find_all(Mask *mask, const Strv *show, const char *top) {
-    CLEANUP(survey_clear) Survey survey = {top};
+    CLEANUP(survey_clear) Survey survey = {top, mask->host_fd};
     Search search = {mask, show, mask->host_fd};
 
     caller_enter(mask->caller);
-    int r = tree_walk(mask->host_fd, survey_one, &survey);
+    int r = tree_walk_past(mask->host_fd, survey_one, survey_closed, &survey);
     caller_leave(mask->caller);
     if (r < 0)
         return r;

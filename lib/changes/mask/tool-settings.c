@@ -9,6 +9,8 @@
 #define WORD ASCII_LETTERS ASCII_DIGITS "_-"
 #define NAMED_KEY_MIN 8
 #define KNOWN_KEY_MIN 20
+/* So that a string takes no longer than its length. */
+#define SEEN_KEY_MAX 64
 
 bool tool_settings_match_name(const char *name) {
     return (text_ends_with(name, ".json") || text_ends_with(name, ".toml")) &&
@@ -19,18 +21,44 @@ bool tool_settings_match_name(const char *name) {
 static bool means_key(const char *name) {
     static const char *const words[] = {"token",         "secret", "passw",   "credential",
                                         "authorization", "apikey", "api_key", "cookie"};
+    static const char *const endings[] = {"key", "auth", "pass", "pwd", "_pat", "dsn"};
     const size_t length = strlen(name);
 
     for (size_t i = 0; i < ELEMENTS(words); i++)
         if (strcasestr(name, words[i]))
             return true;
-    return (length > 3 && strcasecmp(name + length - 3, "key") == 0) || text_ends_with(name, "_PAT");
+    for (size_t i = 0; i < ELEMENTS(endings); i++)
+        if (length > strlen(endings[i]) && strcasecmp(name + length - strlen(endings[i]), endings[i]) == 0)
+            return true;
+    return false;
 }
 
 /* Not a number, and not the name of a variable that holds the key. */
 static bool may_be_key(const char *value) {
     return strlen(value) >= NAMED_KEY_MIN && !text_only(value, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_") &&
            *value != '$' && !strstr(value, "${");
+}
+
+/* As in a command or a header: NAME=KEY, NAME: KEY, --NAME KEY and Bearer KEY. */
+static bool sets_key(const char *word, size_t length) {
+    AUTO_FREE char *name = xstrndup(word, length);
+    const bool is_scheme = strcasecmp(name, "Bearer") == 0 || streq(name, "Basic");
+    const char *at = word + length;
+
+    if (!is_scheme && !means_key(name))
+        return false;
+    at += strspn(at, "\\\"'");
+    const bool is_assigned = *at == '=';
+    if (!is_assigned && *at != ':' && !(*at == ' ' && (is_scheme || *name == '-')))
+        return false;
+    at += 1 + strspn(at + 1, " \\\"'");
+
+    size_t size = 0;
+    while (size < SEEN_KEY_MAX && !strchr(" \\\"'", at[size]))
+        size++;
+    AUTO_FREE char *key = xstrndup(at, size);
+    /* Without the digit, a sentence would do. */
+    return may_be_key(key) && (is_assigned || strpbrk(key, ASCII_DIGITS));
 }
 
 static bool holds_key(const char *value) {
@@ -44,6 +72,8 @@ static bool holds_key(const char *value) {
         for (size_t i = 0; length >= KNOWN_KEY_MIN && i < ELEMENTS(starts); i++)
             if (text_after(word, starts[i]) && strspn(word, ASCII_LETTERS "_-") < length)
                 return true;
+        if (sets_key(word, length))
+            return true;
         word += length;
     }
     return strstr(value, "://") && settings_remove_passwords(copy);

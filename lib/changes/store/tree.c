@@ -106,7 +106,7 @@ static int visit_name(const struct dirent64 *item, void *context) {
     Walk *walk = context;
     FileState state = {.mode = item->d_type == DT_DIR ? S_IFDIR : 0};
 
-    snprintf(walk->name, NAME_MAX + 1, "%s", item->d_name);
+    *(char *)mempcpy(walk->name, item->d_name, strnlen(item->d_name, NAME_MAX)) = 0;
     int r = item->d_type == DT_UNKNOWN ? tree_stat(walk->fd, item->d_name, &state) : 0;
     if (r >= 0)
         r = walk->visit(walk->context, walk->fd, walk->path, walk->name, S_ISDIR(state.mode));
@@ -115,7 +115,7 @@ static int visit_name(const struct dirent64 *item, void *context) {
     return r;
 }
 
-int tree_walk(int root_fd, TreeVisitor visit, void *context) {
+int tree_walk_past(int root_fd, TreeVisitor visit, TreeObstacle blocked, void *context) {
     Walk walk = {.visit = visit, .context = context};
     int r = 0;
 
@@ -128,10 +128,17 @@ int tree_walk(int root_fd, TreeVisitor visit, void *context) {
         AUTO_CLOSE int fd = walk.fd = tree_open(root_fd, *folder ? folder : ".", O_RDONLY | O_DIRECTORY);
         walk.path = path;
         walk.name = stpcpy(stpcpy(path, folder), *folder ? "/" : "");
-        r = fd >= 0 ? each_name(fd, visit_name, &walk) : error_is_absence(fd) ? 0 : fd;
+        if (fd >= 0)
+            r = each_name(fd, visit_name, &walk);
+        else if (!error_is_absence(fd))
+            r = blocked && *folder ? blocked(context, folder, fd) : fd;
     }
     strv_clear(&walk.folders);
     return r;
+}
+
+int tree_walk(int root_fd, TreeVisitor visit, void *context) {
+    return tree_walk_past(root_fd, visit, NULL, context);
 }
 
 int tree_mirror_folder(int lower_fd, const char *model, int layer_fd, const char *path) {

@@ -27,6 +27,9 @@ int tree_list(int dir_fd, Strv *names);
  * into a folder, or an error. */
 typedef int (*TreeVisitor)(void *context, int dir_fd, const char *path, const char *name, bool is_folder);
 int tree_walk(int root_fd, TreeVisitor visit, void *context);
+/* The same, but it goes on past a folder that cannot be opened, if `blocked` returns 0. */
+typedef int (*TreeObstacle)(void *context, const char *path, int error);
+int tree_walk_past(int root_fd, TreeVisitor visit, TreeObstacle blocked, void *context);
 
 /* Makes a folder at `path` in a layer with the owner, mode, times and attributes of `model` in a lower one.
  */
