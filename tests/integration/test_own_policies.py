@@ -63,7 +63,6 @@ def attempt(unitbox, own):
     return run
 
 
-@pytest.mark.everywhere
 def test_first_run_names_the_command_that_mends_it(unitbox, write_file, user_secret):
     assert unitbox("run", "true", user="tester").stderr.endswith(
         ": sudo usermod -aG unitbox tester && newgrp unitbox\n")
@@ -96,7 +95,6 @@ def test_member_borrows_no_secret_and_writes_no_policy(unitbox, policy, secret, 
     assert "does not name user" in refusal("default")
 
 
-@pytest.mark.everywhere
 def test_own_policy_runs_with_its_own_files_and_key(unitbox, own, site, user_secret, serve, ca, workspace,
                                                     journal, run_name):
     api, key = serve("api.test"), user_secret("key", "mine-0123456789")

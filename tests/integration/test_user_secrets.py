@@ -35,7 +35,6 @@ def names(unitbox, user="tester"):
     return [secret["name"] for secret in json.loads(unitbox("secret", "list", "--json", user=user).stdout)]
 
 
-@pytest.mark.everywhere
 def test_each_user_gets_its_own_key_and_no_other(unitbox, user_secret, credential, serve):
     start, api, name = time.time(), serve("api.test"), credential(STATIC, BOTH).stem
 
