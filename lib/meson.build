@@ -24,7 +24,9 @@ subdir('reload')
 subdir('api')
 
 lib_includes = include_directories('.', '..')
-lib_dependencies = [libsystemd, jansson, libcrypto, libseccomp, dependency('mount'), dependency('threads')]
+lib_dependencies = [
+    libsystemd, jansson, libcrypto, libseccomp, dependency('libsodium'), dependency('mount'), dependency('threads'),
+]
 # Without the libraries themselves, so that a program can do without those that it does not call.
 lib_headers = []
 foreach library : lib_dependencies

@@ -1,3 +1,5 @@
 foreach name : ['explain', 'recover', 'sweep']
-    executable('unitbox-' + name, name + '.c', dependencies: lib, install: true, install_dir: helperdir)
+    executable(
+        'unitbox-' + name, name + '.c', sha256_sodium, dependencies: lib, install: true, install_dir: helperdir,
+    )
 endforeach

@@ -103,12 +103,7 @@ void host_chain_unlock(HostChain *chain) {
 int host_chain_prepare(void) {
     CLEANUP(host_chain_unlock) HostChain chain = {0};
 
-    int r = host_chain_lock(&chain);
-    host_chain_unlock(&chain);
-    if (r < 0)
-        return r;
-    /* With the wiped key, so that no other writer waits while OpenSSL starts. */
-    return host_key_sign(&chain.key, &(Digest){0}, &(Signature){0});
+    return host_chain_lock(&chain);
 }
 
 int host_chain_announce(HostChain *chain) {

@@ -1,8 +1,6 @@
 #include "audit/host-key.h"
 
-#include <openssl/core_names.h>
-#include <openssl/evp.h>
-#include <sys/random.h>
+#include <sodium.h>
 #include <sys/utsname.h>
 
 #include "base/alloc.h"
@@ -11,10 +9,6 @@
 #include "base/text.h"
 
 #define KEY_FILE AUDIT_DIR "/key"
-
-DEFINE_CLEANUP(EVP_PKEY *, EVP_PKEY_free)
-DEFINE_CLEANUP(EVP_PKEY_CTX *, EVP_PKEY_CTX_free)
-DEFINE_CLEANUP(EVP_MD_CTX *, EVP_MD_CTX_free)
 
 char *host_name(void) {
     struct utsname names = {0};
@@ -34,15 +28,9 @@ static int publish(const PublicKey *key) {
 }
 
 static int generate(sd_id128_t machine, HostKey *key) {
-    size_t size = sizeof(key->public);
-
     key->machine = machine;
-    if (getentropy(key->secret, sizeof(key->secret)) < 0)
-        return fail(errno, "cannot get random bytes: %m");
-    CLEANUP(EVP_PKEY_freep)
-    EVP_PKEY *pair = EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, NULL, key->secret, sizeof(key->secret));
-    if (!pair || EVP_PKEY_get_raw_public_key(pair, key->public.bytes, &size) != 1)
-        return fail(EIO, "OpenSSL cannot make an Ed25519 key");
+    if (sodium_init() < 0 || crypto_sign_keypair(key->public.bytes, key->secret) < 0)
+        return fail(EIO, "libsodium cannot make an Ed25519 key");
     int r = mkdir_parents(AT_FDCWD, AUDIT_DIR, 0700);
     if (r < 0)
         return r;
@@ -74,36 +62,16 @@ void host_key_wipe(HostKey *key) {
     explicit_bzero(key, sizeof(*key));
 }
 
-int host_key_sign(HostKey *key, const Digest *digest, Signature *ret) {
-    CLEANUP(EVP_PKEY_CTX_freep) EVP_PKEY_CTX *import = EVP_PKEY_CTX_new_from_name(NULL, "ED25519", NULL);
-    CLEANUP(EVP_MD_CTX_freep) EVP_MD_CTX *context = must(EVP_MD_CTX_new());
-    CLEANUP(EVP_PKEY_freep) EVP_PKEY *pair = NULL;
-    size_t size = sizeof(*ret);
-    /* With both halves, since deriving the public one would take as long as the signature. */
-    OSSL_PARAM halves[] = {
-        OSSL_PARAM_octet_string(OSSL_PKEY_PARAM_PRIV_KEY, key->secret, sizeof(key->secret)),
-        OSSL_PARAM_octet_string(OSSL_PKEY_PARAM_PUB_KEY, key->public.bytes, sizeof(key->public)),
-        OSSL_PARAM_END,
-    };
-
-    if (!import || EVP_PKEY_fromdata_init(import) != 1)
-        return fail(EIO, "OpenSSL has no Ed25519, with which the audit is signed");
-    if (EVP_PKEY_fromdata(import, &pair, EVP_PKEY_KEYPAIR, halves) != 1)
-        return fail(EIO, "OpenSSL does not take the key in " KEY_FILE);
-    if (EVP_DigestSignInit(context, NULL, NULL, NULL, pair) != 1 ||
-        EVP_DigestSign(context, ret->bytes, &size, digest->bytes, sizeof(*digest)) != 1)
-        return fail(EIO, "OpenSSL cannot sign the audit");
+int host_key_sign(const HostKey *key, const Digest *digest, Signature *ret) {
+    if (sodium_init() < 0 ||
+        crypto_sign_detached(ret->bytes, NULL, digest->bytes, sizeof(*digest), key->secret) < 0)
+        return fail(EIO, "libsodium cannot sign the audit");
     return 0;
 }
 
 bool signature_is_valid(const PublicKey *key, const Digest *digest, const Signature *signature) {
-    CLEANUP(EVP_MD_CTX_freep) EVP_MD_CTX *context = must(EVP_MD_CTX_new());
-    CLEANUP(EVP_PKEY_freep)
-    EVP_PKEY *public = EVP_PKEY_new_raw_public_key(EVP_PKEY_ED25519, NULL, key->bytes, sizeof(*key));
-
-    return public && EVP_DigestVerifyInit(context, NULL, NULL, NULL, public) == 1 &&
-           EVP_DigestVerify(context, signature->bytes, sizeof(*signature), digest->bytes, sizeof(*digest)) ==
-               1;
+    return sodium_init() >= 0 &&
+           crypto_sign_verify_detached(signature->bytes, digest->bytes, sizeof(*digest), key->bytes) == 0;
 }
 
 Digest digest_with_signature(const Digest *digest, const Signature *signature) {

@@ -1,7 +1,9 @@
 #pragma once
 
 /* The Ed25519 key with which this host signs its audit. It is read for each signature and wiped after it, so
- * no worker that a root process forks has it in its memory. */
+ * no worker that a root process forks has it in its memory.
+ *
+ * libsodium signs, because OpenSSL would cost each run's supervisor 2 ms and most of a megabyte. */
 
 #include <systemd/sd-id128.h>
 
@@ -24,7 +26,7 @@ typedef struct Signature {
 /* As it is stored. */
 typedef struct HostKey {
     sd_id128_t machine;
-    uint8_t secret[32];
+    uint8_t secret[64]; /* in libsodium's form */
     PublicKey public;
 } HostKey;
 
@@ -33,7 +35,7 @@ typedef struct HostKey {
 int host_key_load(HostKey *ret);
 void host_key_wipe(HostKey *key);
 
-int host_key_sign(HostKey *key, const Digest *digest, Signature *ret);
+int host_key_sign(const HostKey *key, const Digest *digest, Signature *ret);
 bool signature_is_valid(const PublicKey *key, const Digest *digest, const Signature *signature);
 
 /* What the next signed entry names as its previous one. It covers the signature too. */

@@ -4,8 +4,6 @@
 #define OPENSSL_SUPPRESS_DEPRECATED
 #include <openssl/sha.h>
 
-#include "base/text.h"
-
 uint8_t *sha256(const void *data, size_t size, uint8_t digest[SHA256_SIZE]) {
     SHA256_CTX context;
 
@@ -13,9 +11,4 @@ uint8_t *sha256(const void *data, size_t size, uint8_t digest[SHA256_SIZE]) {
     SHA256_Update(&context, data, size);
     SHA256_Final(digest, &context);
     return digest;
-}
-
-char *sha256_hex(const void *data, size_t size) {
-    uint8_t digest[SHA256_SIZE];
-    return hex_encode(sha256(data, size, digest), sizeof(digest));
 }

@@ -239,10 +239,9 @@ def test_apparmor_profile_is_in_force(unitbox, workspace, run_name):
 
 
 def test_programs_load_no_library_that_they_do_not_need():
-    for program in "init", "overlay", "supervisor":
+    for program in "init", "overlay", "supervisor", "recover":
         libraries = output("sh", "-c", f"ldd /usr/libexec/unitbox/*/unitbox-{program}")
-        # The supervisor signs the audit.
-        assert "libjansson" in libraries and (program == "supervisor" or "libcrypto" not in libraries)
+        assert "libjansson" in libraries and "libcrypto" not in libraries
     if not machine.SANITIZE:
         assert [line.split()[0] for line in output("ldd", "/usr/bin/unitbox").splitlines()
                 if "=>" in line] == ["libc.so.6"]
