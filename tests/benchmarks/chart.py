@@ -1,4 +1,4 @@
-"""Draws docs/performance.svg from the table in docs/performance.md: python3 tests/benchmarks/chart.py"""
+"""Draws docs/performance.svg from the first table in docs/performance.md."""
 
 import html
 import math
@@ -7,7 +7,7 @@ from pathlib import Path
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 ROW = re.compile(r"\| (.+?) \| .+? \| .+? \| ([\d.e+]+) \(.*\) \| ([≤≥]) ([\d.]+), (met|missed) \|")
-LEFT, MIDDLE, PER_DOUBLING, HEIGHT = 560, 700, 36, 22
+LEFT, MIDDLE, PER_DOUBLING, HEIGHT = 560, 700, 60, 22
 
 
 def position(ratio, sign):
@@ -16,11 +16,11 @@ def position(ratio, sign):
 
 
 def main():
-    rows = ROW.findall((DOCS / "performance.md").read_text())
+    rows = ROW.findall((DOCS / "performance.md").read_text().partition("\n## ")[0])
     bottom = 40 + HEIGHT * len(rows)
     parts = [f'<svg xmlns="http://www.w3.org/2000/svg" width="980" height="{bottom + 30}" '
              'font-family="sans-serif" font-size="12"><rect width="100%" height="100%" fill="white"/>']
-    for power in range(-3, 8):
+    for power in range(-2, 5):
         x = MIDDLE + PER_DOUBLING * power
         label = f"1/{2 ** -power}" if power < 0 else f"{2 ** power}×"
         parts.append(f'<path d="M{x} 30V{bottom}" stroke="#ddd"/><text x="{x}" y="22" '
