@@ -205,6 +205,7 @@ static bool write_filtered(Pump *pump, TerminalFilter *filter, size_t size) {
     return written;
 }
 
+/* What strace prints when the system call filter refuses one of its options. */
 static bool is_tracers_complaint(const void *text, size_t size) {
     static const char call[] = "ptrace(PTRACE_SE", error[] = "Function not implemented";
 

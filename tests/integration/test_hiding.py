@@ -39,6 +39,14 @@ def test_secrets_are_hidden_by_default(box):
     assert box.run("cat .env .git/config || :", "-pSnapshot=no").stdout.count("hunter2") == 0
 
 
+def test_a_package_managers_settings_are_hidden_if_they_hold_a_login(box):
+    names = ".npmrc", "npmrc", ".yarnrc.yml", ".pypirc"
+    box.host(f"mkdir login plain; for f in {' '.join(names)}; do echo password=hunter2 >login/$f;"
+             "echo name=hunter2 >plain/$f; done")
+    assert box.run(SEARCH).stdout.split() == sorted(f"./plain/{name}" for name in names)
+    assert len(box.run(SEARCH, "-pShow=*").stdout.split()) == 2 * len(names)
+
+
 def test_apply_leaves_hidden_secrets_alone(box):
     box.host("mkdir a; echo hunter2 | tee .env a/.env a/plain $'\\xff.env'; git init -q;"
              "git remote add origin https://me:hunter2@git.test/a")
